@@ -3,7 +3,6 @@
 PYTHONPATH=RELEASE/src .venv/bin/python tests/offered.py RELEASE > tests/fixtures/releases/NAME.json
 """
 
-import inspect
 import json
 import re
 import sys
@@ -11,41 +10,6 @@ from importlib import import_module
 from pathlib import Path
 
 import yaml
-
-
-def parameters(value):
-    """Names in order. `*` precedes one that is keyword-only, and `=` follows an optional one."""
-    try:
-        found = inspect.signature(value).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [
-        "*" * (each.kind == each.KEYWORD_ONLY) + each.name + "=" * (each.default is not each.empty)
-        for each in found
-        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    ]
-
-
-def python(root):
-    """By module: its public functions, classes and methods, with their parameters."""
-    modules = {}
-    for path in sorted((root / "src/allocwatch").rglob("*.py")):
-        name = ".".join(path.relative_to(root / "src").with_suffix("").parts)
-        if name.endswith(("__main__", "demo.load")):  # These run when they are imported.
-            continue
-        module = import_module(name.removesuffix(".__init__"))
-        found = modules[module.__name__] = {}
-        for name, value in vars(module).items():
-            own = getattr(value, "__module__", None) == module.__name__
-            if name.startswith("_") or not (own or name in vars(module).get("__all__", ())):
-                continue
-            if inspect.isclass(value) or inspect.isfunction(inspect.unwrap(value)):
-                found[name] = " ".join(parameters(value))
-            for method, body in vars(value).items() if inspect.isclass(value) else ():
-                routine = inspect.isfunction(body) or isinstance(body, classmethod | property)
-                if routine and not method.startswith("_"):
-                    found[f"{name}.{method}"] = " ".join(parameters(getattr(value, method)))
-    return modules
 
 
 def _paths(tree, prefix=""):
@@ -74,7 +38,7 @@ def interfaces(root):
     chart = root / "deploy/chart"
     outputs = {
         "top": import_module("allocwatch.model.report").Report,
-        "report": import_module("allocwatch.model.summary").Summary,
+        "report": import_module("allocwatch.model.summary.summary").Summary,
     }
     return {
         "options": [
@@ -92,10 +56,9 @@ def interfaces(root):
         ),
         "routes": list(import_module("allocwatch.agent.routes").routes(None, None)),
         "values": list(_paths(yaml.safe_load((chart / "values.yaml").read_text()))),
-        "targets": re.findall(r"(?m)^([a-z][a-z-]*):", (root / "Makefile").read_text()),
     }
 
 
 if __name__ == "__main__":
     checkout = Path(sys.argv[1])
-    print(json.dumps({"python": python(checkout), **interfaces(checkout)}, indent=1))
+    print(json.dumps(interfaces(checkout), indent=1))

@@ -17,8 +17,8 @@ from statistics import median
 from msgspec.structs import replace
 
 from allocwatch.agent.history import History
-from allocwatch.model.judging.thinning import Thinner
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.thinning import Thinner
+from allocwatch.model.timeline import Timeline
 from allocwatch.store.files import Recorder
 from allocwatch.store.folder import Entry, Folder, Limits
 from allocwatch.store.format import line

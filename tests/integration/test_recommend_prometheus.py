@@ -22,8 +22,8 @@ from msgspec.structs import replace
 from allocwatch.clients.fleet import PIECE_SECONDS, Fleet
 from allocwatch.clients.prometheus import Prometheus
 from allocwatch.model.budgets.node import Resources
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.sample import Memory
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.metrics.exposition import exposition
 from allocwatch.views.metrics.scrape import Scrape
 from allocwatch.views.text import plain

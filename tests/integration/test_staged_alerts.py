@@ -8,7 +8,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from allocwatch.cli.reading import read_through
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.metrics.exposition import exposition
 from allocwatch.views.metrics.scrape import Scrape
 from tests.testbed import CHART, REPOSITORY

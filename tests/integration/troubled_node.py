@@ -16,7 +16,6 @@ from urllib.parse import urlencode
 from msgspec.structs import replace
 
 from allocwatch.model.budgets.node import Filesystem, Finding, Resources
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.naming import process_of
@@ -32,6 +31,7 @@ from allocwatch.model.samples.sample import (
     SliceReadings,
     Waits,
 )
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.metrics.exposition import CONTENT_TYPE, exposition
 from allocwatch.views.metrics.scrape import Scrape
 from tests.testbed import CHART

@@ -6,7 +6,7 @@ from itertools import islice
 
 import pytest
 
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from tests.kernel import rig
 
 pytestmark = pytest.mark.native_only

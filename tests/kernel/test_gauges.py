@@ -4,7 +4,7 @@ import signal
 
 import pytest
 
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.verdict import verdict
 from tests.kernel import rig
 

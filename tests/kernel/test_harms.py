@@ -2,7 +2,7 @@
 
 import pytest
 
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from tests.kernel import rig
 from tests.kernel.test_waits import HERE, KUBELET, busy_pod
 

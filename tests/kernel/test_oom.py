@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 
 from allocwatch.kernel import loader
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from tests.kernel import rig
 
 pytestmark = pytest.mark.vm_only

@@ -10,8 +10,8 @@ from functools import partial
 import pytest
 
 from allocwatch.kernel import loader
-from allocwatch.model.judging.reporter import report
 from tests.kernel import rig
+from tests.one_interval import report
 
 LINUX = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 

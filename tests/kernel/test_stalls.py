@@ -12,9 +12,9 @@ import pytest
 
 from allocwatch.inputs.documents import Document
 from allocwatch.kernel.taskstats import Taskstats
-from allocwatch.model.judging.reporter import report
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from tests.kernel import rig
+from tests.one_interval import report
 
 pytestmark = pytest.mark.vm_only
 MI = 2**20

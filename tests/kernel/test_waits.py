@@ -8,8 +8,8 @@ from statistics import fmean
 import pytest
 from msgspec import structs
 
-from allocwatch.model.judging.reporter import report
 from tests.kernel import rig
+from tests.one_interval import report
 from tests.unit import samples
 
 HERE, THERE = rig.CPUS[-1], rig.CPUS[0]

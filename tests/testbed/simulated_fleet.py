@@ -15,7 +15,7 @@ import httpx2 as httpx
 from msgspec.structs import replace
 
 from allocwatch.agent.server import Answer, Route, Server
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.metrics.exposition import exposition
 from allocwatch.views.metrics.scrape import Scrape
 from tests.testbed.agent import NAMESPACE

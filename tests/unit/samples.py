@@ -3,10 +3,10 @@
 from msgspec import structs
 
 from allocwatch.model.budgets.node import NodeInfo, Resources
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
 from allocwatch.model.samples.naming import KERNEL
 from allocwatch.model.samples.sample import Memory, Sample, SliceReadings, Usage, Waits
+from allocwatch.model.timeline import Timeline
 
 MI, GI = 2**20, 2**30
 START = 1_800_000_000.0

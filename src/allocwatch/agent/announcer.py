@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 import msgspec
 
 from allocwatch.agent.events import EventWriter
-from allocwatch.model.judging.ledger import Ledger
-from allocwatch.model.judging.report import Harm, Report
+from allocwatch.model.report import Harm, Report
+from allocwatch.model.totals.ledger import Ledger
 from allocwatch.views import advice
 from allocwatch.views.harms import describe_harm, describe_outage, subject, together
 from allocwatch.views.incidents import describe_incident

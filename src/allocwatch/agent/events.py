@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import structs
 
 from allocwatch.kube.discovery import Discovery
-from allocwatch.model.judging.report import Cause
+from allocwatch.model.report import Cause
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident, Process
 from allocwatch.model.summary.stories import Story

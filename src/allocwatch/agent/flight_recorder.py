@@ -10,10 +10,10 @@ from pathlib import Path
 from allocwatch.agent.last_run import boot_id, how_it_ended
 from allocwatch.model.budgets.kubelet import threshold
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.ledger import Ledger
-from allocwatch.model.judging.report import Report
-from allocwatch.model.judging.thinning import Thinner
+from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thinning import Thinner
+from allocwatch.model.totals.ledger import Ledger
 from allocwatch.store import segments
 from allocwatch.store.folder import Entry, Folder, Limits, Run
 from allocwatch.store.format import line

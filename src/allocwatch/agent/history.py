@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from allocwatch.compat import keep_old_names
 from allocwatch.model.samples.sample import Sample
 from allocwatch.store.format import END_OF_FRAME, Packer, frame, header, line, lines_of
 from allocwatch.store.ranges import Span, Stamp, is_covered, stamp_of, within
@@ -126,6 +125,3 @@ class History:
                 text = self._latest[-behind] if behind else b""
             sent += bool(behind)
             yield frame(text)
-
-
-keep_old_names(__name__)

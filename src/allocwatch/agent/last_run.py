@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.report import Report
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.report import Report
+from allocwatch.model.timeline import Timeline
 from allocwatch.store import segments
 from allocwatch.store.folder import Run
 from allocwatch.store.ranges import Span, stamp_of, within

@@ -9,8 +9,8 @@ from allocwatch.agent.flight_recorder import FlightRecorder
 from allocwatch.agent.history import History
 from allocwatch.agent.log import Log
 from allocwatch.agent.state import State
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.timeline import Timeline
 
 
 def run(

@@ -5,9 +5,9 @@ import time
 
 from prometheus_client import ProcessCollector
 
-from allocwatch.model.judging.ledger import Ledger
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.totals.ledger import Ledger
 from allocwatch.store.retention import Kept
 from allocwatch.views.last_run import Ending
 from allocwatch.views.metrics.births import Births

@@ -12,7 +12,7 @@ from allocwatch.model.audit import Audit, audit
 from allocwatch.model.audit.facts import Cgroup, Facts, Layout, Running
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Settings
 from allocwatch.model.budgets.node import Finding
-from allocwatch.model.judging.use import use_between
+from allocwatch.model.measuring.use import use_between
 from allocwatch.model.samples.cgroup_role import CgroupRole, classify
 from allocwatch.model.samples.kubepods import live_kubepods
 from allocwatch.model.samples.sample import Sample

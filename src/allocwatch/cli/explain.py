@@ -100,7 +100,7 @@ def _explain(options: "NodeOptions", provider: str | None) -> "Explanation":
         )
     node, use = replace(node, notes=(*node.notes, *told)), None
     if current:
-        from allocwatch.model.judging.use import use_between
+        from allocwatch.model.measuring.use import use_between
 
         use = use_between(previous, current)
     return waterfall.explain(node, kubelet and kubelet.settings, requested, use, filesystem)

@@ -158,8 +158,8 @@ def recommend(
 
 def _from_samples(feeds: Iterable[Iterable["Sample"]], excluded: Sequence[str]) -> list["Demand"]:
     from allocwatch.model.advice.demand import Tally
-    from allocwatch.model.judging.thinning import intervals
-    from allocwatch.model.judging.timeline import Timeline
+    from allocwatch.model.thinning import intervals
+    from allocwatch.model.timeline import Timeline
 
     tallies: dict[str | None, Tally] = {}
     for samples in feeds:

@@ -72,7 +72,7 @@ def agents_explanation(connect: str, options: "NodeOptions") -> "Explanation":
     from allocwatch.inputs.pod_specs import requested
     from allocwatch.model.advice.waterfall import explain
     from allocwatch.model.budgets.node import Pod
-    from allocwatch.model.judging.use import use_between
+    from allocwatch.model.measuring.use import use_between
 
     previous, current = _latest(connect, options)
     running = [u for u in current.consumers.values() if u.who.kind == "pod" and not u.gone]

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from allocwatch.compat import keep_old_names
 from allocwatch.model.errors import UserError
 
 if TYPE_CHECKING:
@@ -93,6 +92,3 @@ def open_node(options: "NodeOptions", source: str, demo: bool = False) -> Iterat
         discovery = stack.enter_context(closing(Discovery(options)))
         collector = stack.enter_context(Collector(options, discovery, source, demo))
         yield Node(collector, discovery, PeriodicAudit(Auditor(options, discovery).run))
-
-
-keep_old_names(__name__)

@@ -78,7 +78,7 @@ def serve(
     from allocwatch.agent.server import Server
     from allocwatch.agent.state import State
     from allocwatch.kernel.resident import lock_code
-    from allocwatch.model.judging.timeline import Timeline
+    from allocwatch.model.timeline import Timeline
 
     recorder = _recorder(state_dir, state_size, state_age, starved_after)
     state = State(interval, metrics_level)

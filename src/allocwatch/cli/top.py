@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from allocwatch.collector.processes import Inspector
     from allocwatch.collector.sampling import Collector
     from allocwatch.kube.options import NodeOptions
-    from allocwatch.model.judging.report import Report
+    from allocwatch.model.report import Report
     from allocwatch.model.samples.processes import Breakdown
     from allocwatch.model.samples.sample import Sample
     from allocwatch.views.screen.process_reader import Watch
@@ -76,7 +76,7 @@ def top(
       allocwatch top --connect localhost:9753
       allocwatch top --replay night.rec
     """
-    from allocwatch.model.judging.timeline import Timeline
+    from allocwatch.model.timeline import Timeline
 
     if count and count > sys.maxsize:
         raise UserError("--count is too large. Leave it out to go on until you stop it.")

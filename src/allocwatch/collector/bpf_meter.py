@@ -87,9 +87,9 @@ class BpfMeter:
         self._losses = losses
         self._open_overflows()
 
-    def read(self, roster: Consumers) -> Metered:
+    def read(self, consumers: Consumers) -> Metered:
         waits = self._probes.measures_waits
-        members = self._charge(roster)
+        members = self._charge(consumers)
         rings: dict[ConsumerCounters, int] = defaultdict(int)
         waited: dict[ConsumerCounters, int] = defaultdict(int)
         sampled: dict[ConsumerCounters, Sampled] = defaultdict(Sampled)
@@ -100,7 +100,7 @@ class BpfMeter:
                 waited[consumer] += gain.waits[0]
                 samples, ns = sampled[consumer]
                 sampled[consumer] = Sampled(samples + gain.samples, ns + gain.sampled_ns)
-        for consumer in roster.members.values() if waits else ():
+        for consumer in consumers.members.values() if waits else ():
             consumer.waited_ns = consumer.waited_ns or 0
             consumer.throttled_ns = consumer.throttled_ns or 0
             if consumer.critical and consumer.histogram is None:
@@ -108,12 +108,12 @@ class BpfMeter:
 
         def consumer_of(id_: int) -> ConsumerCounters | None:
             place = self.cpu_tree.place(id_)
-            return roster.of(place) if place else None
+            return consumers.of(place) if place else None
 
         metered = Metered(
             asked=[(consumer_of(id_), disk, load) for id_, disk, load in self._probes.disk_loads()],
             monotonic=self._end_ns / 1e9,
-            incidents=self._kills.incidents(roster),
+            incidents=self._kills.incidents(consumers),
             bpf_us=self._probes.run_time_ns() // 1000 or None,
             losses=self._losses | {"cgroup_name": self.cpu_tree.crowded_out},
             missing=self._kills.missing(),
@@ -123,8 +123,8 @@ class BpfMeter:
             metered.delays, metered.slice_delays = tally_delays(pairs, members, waited, sampled)
             looks = sum(each.samples for each in sampled.values())
             self._period = next_period(self._period, len(pairs), looks)
-            self._probes.set_sampling(self._period, self._critical_cgroups(roster))
-            metered.blocked = dict.fromkeys(roster.members, Blocked()) | tally_stalls(
+            self._probes.set_sampling(self._period, self._critical_cgroups(consumers))
+            metered.blocked = dict.fromkeys(consumers.members, Blocked()) | tally_stalls(
                 self._probes.stalls(), consumer_of, self.memory_tree
             )
             metered.slice_waits = {name: h.frozen() for name, h in self._slice_waits.items()}
@@ -136,7 +136,7 @@ class BpfMeter:
             metered.missing["real-time"] = _NO_REAL_TIME
         if self._bins:
             metered.bins_ms, metered.spells = find_overrun_bins(
-                rings, self._bins, roster.namer.node
+                rings, self._bins, consumers.namer.node
             )
         elif not self._first:
             metered.missing["bursts"] = "Bursts are not measured over an interval above 11 s."

@@ -53,12 +53,12 @@ class CgroupfsMeter:
         self._gained = self._gains(self.cpu_tree) if self.cpu_tree else {}
         self._now = round((began + time.monotonic()) / 2, 6)
 
-    def read(self, roster: Consumers) -> Metered:
+    def read(self, consumers: Consumers) -> Metered:
         if self.cpu_tree:
-            self._charge(self.cpu_tree, roster)
-            self._charge_waits(self.cpu_tree, roster)
-        incidents = self._kills.incidents(roster) if self._kills else []
-        blocked, asked = self._pressure.read(roster) if self._pressure else ({}, [])
+            self._charge(self.cpu_tree, consumers)
+            self._charge_waits(self.cpu_tree, consumers)
+        incidents = self._kills.incidents(consumers) if self._kills else []
+        blocked, asked = self._pressure.read(consumers) if self._pressure else ({}, [])
         for tree in self._trees:
             tree.expire(self._now)
         self._first = False

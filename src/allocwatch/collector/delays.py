@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from allocwatch.collector.consumers import ConsumerCounters
 from allocwatch.collector.meter import Holders
-from allocwatch.compat import keep_old_names
 from allocwatch.kernel import abi
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.sample import MAX_HOLDERS
@@ -115,6 +114,3 @@ def _largest(
             if unlisted >= worth and holders[first] + unlisted >= least:
                 listed[first], replicas[first] = holders[first], unlisted
     return listed, replicas
-
-
-keep_old_names(__name__)

@@ -28,7 +28,7 @@ def _not_negative(m: Memory) -> Memory:
 
 
 def read_memory(
-    tree: Tree, roster: Consumers
+    tree: Tree, consumers: Consumers
 ) -> tuple[dict[ConsumerCounters, Memory], dict[str, Memory]]:
     """Each consumer's own memory, and by path that of its cgroup with all below."""
     owners = tree.owners()
@@ -36,7 +36,7 @@ def read_memory(
     own = less_children(whole, lambda a, b: add(a, b, -1))
     found: dict[ConsumerCounters, Memory] = {}
     for path, memory in own.items():
-        consumer = roster.of(owners[path][0])
+        consumer = consumers.of(owners[path][0])
         memory = memory if memory is whole[path] else _not_negative(memory)
         found[consumer] = add(found[consumer], memory) if consumer in found else memory
     return found, whole
@@ -62,7 +62,7 @@ def kernel_memory(meminfo: dict[str, int], others: Iterable[Memory]) -> Memory |
 
 
 def read_pids(
-    hierarchy: Hierarchy, tree: Tree, roster: Consumers, total: int | None
+    hierarchy: Hierarchy, tree: Tree, consumers: Consumers, total: int | None
 ) -> dict[ConsumerCounters, int]:
     """`total` stands in for the root cgroup, which has no count of its own."""
     owners = tree.owners()
@@ -72,6 +72,6 @@ def read_pids(
     own = less_children(whole, sub)
     found: dict[ConsumerCounters, int] = {}
     for path in own.keys() & owners.keys():
-        consumer = roster.of(owners[path][0])
+        consumer = consumers.of(owners[path][0])
         found[consumer] = found.get(consumer, 0) + max(0, own[path])
     return found

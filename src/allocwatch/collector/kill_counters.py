@@ -23,7 +23,7 @@ class KillCounters:
         #: Kills that a cgroup showed before the machine's counter, which is read first, did.
         self._ahead = 0
 
-    def incidents(self, roster: Consumers) -> list[Incident]:
+    def incidents(self, consumers: Consumers) -> list[Incident]:
         before, self._machine = self._machine, self._procfs.oom_kills()
         kills = self._by_place()
         if before is not None and self._machine is not None and self._tree.hierarchy.whole:
@@ -35,7 +35,7 @@ class KillCounters:
             Incident(
                 kind="oom",
                 time=round(time.time(), 3),
-                victims=(roster.namer.process(place),) * min(count, _MAX_VICTIMS),
+                victims=(consumers.namer.process(place),) * min(count, _MAX_VICTIMS),
                 approximate=True,
             )
             for place, count in (+kills).items()

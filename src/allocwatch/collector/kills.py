@@ -65,11 +65,11 @@ class KillLog:
             else:
                 self._groups.append(_Group([kill], line))
 
-    def incidents(self, roster: Consumers) -> list[Incident]:
+    def incidents(self, consumers: Consumers) -> list[Incident]:
         quiet_since = time.monotonic_ns() - _QUIET_NS
         done = [group for group in self._groups if group.kills[-1].time_ns <= quiet_since]
         self._groups = [group for group in self._groups if group.kills[-1].time_ns > quiet_since]
-        return [incident for group in done if (incident := self._incident(group, roster))]
+        return [incident for group in done if (incident := self._incident(group, consumers))]
 
     def close(self) -> None:
         if self._kmsg:

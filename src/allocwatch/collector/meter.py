@@ -23,7 +23,7 @@ class Holders(Struct, frozen=True):
 
 
 class Metered(Struct, kw_only=True):
-    """What a meter found since its last reading, beside the counters that it put in the roster."""
+    """What a meter found since its last reading, beside the consumers' counters."""
 
     monotonic: float
     incidents: list[Incident]
@@ -58,6 +58,6 @@ class Meter(Protocol):
     def capture(self) -> None:
         """Fix the instant that the next `read` is for, and bring the trees up to it."""
 
-    def read(self, roster: Consumers) -> Metered: ...
+    def read(self, consumers: Consumers) -> Metered: ...
 
     def close(self) -> None: ...

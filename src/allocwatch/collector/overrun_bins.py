@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from allocwatch.collector.consumers import ConsumerCounters
 from allocwatch.kernel import bins
 from allocwatch.model.budgets.node import NodeInfo
-from allocwatch.model.judging.bursts import bins_over
-from allocwatch.model.judging.episodes import POOLS, pool_of
+from allocwatch.model.measuring.bursts import bins_over
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.sample import OverrunBins
+from allocwatch.model.totals.episodes import POOLS, pool_of
 
 _NS_PER_MS = 1_000_000
 

@@ -16,18 +16,18 @@ from allocwatch.model.samples.sample import Memory, SliceReadings
 def read_slices(
     hierarchies: Hierarchies,
     tree: Tree | None,
-    roster: Consumers,
+    consumers: Consumers,
     metered: Metered,
     by_path: Mapping[str, Memory],
 ) -> dict[Slice, SliceReadings]:
-    memory, pids, namer = hierarchies.memory, hierarchies.pids, roster.namer
+    memory, pids, namer = hierarchies.memory, hierarchies.pids, consumers.namer
     paths: dict[Slice, str | None] = {
         "kubepods": _kubepods(tree, pids) if tree else None,
         "kube": namer.kube_cgroup,
         "system": namer.node.system_reserved_cgroup or "/system.slice",
     }
     # Stalls cannot be added up, so where `kube` has no cgroup the kubelet's stands for it.
-    pressed = paths | {"kube": paths["kube"] or _kubelets(roster)}
+    pressed = paths | {"kube": paths["kube"] or _kubelets(consumers)}
 
     def own_memory(path: str | None) -> Memory | None:
         if not (memory and path and path in by_path):

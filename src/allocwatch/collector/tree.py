@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
-from allocwatch.compat import keep_old_names
 from allocwatch.kernel.cgroupfs import Hierarchy
 from allocwatch.kernel.files import ShortageError, name_text
 from allocwatch.kernel.probes import CgroupEvent
@@ -158,6 +157,3 @@ def tree_of(hierarchy: Hierarchy | None, known: Tree | None) -> Tree | None:
 def distinct(*trees: Tree | None) -> list[Tree]:
     """On cgroup v2 one tree serves for both CPU and memory."""
     return list(dict.fromkeys(filter(None, trees)))
-
-
-keep_old_names(__name__)

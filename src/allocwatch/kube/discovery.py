@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, TypeVar
 
 from msgspec.structs import replace
 
-from allocwatch.compat import keep_old_names
 from allocwatch.inputs.pod_specs import requested
 from allocwatch.kube import kubelet_config, origins
 from allocwatch.kube.api_state import ApiState, captured
@@ -189,6 +188,3 @@ class Discovery:
             self._kubelet, info = kubelet, described(kubelet=kubelet, notes=notes)
             unused = tuple(sorted({classify(each.cgroup).daemon_name for each in local.unused}))
             self._info = _same(self._info, replace(info, unused_runtimes=unused))
-
-
-keep_old_names(__name__)

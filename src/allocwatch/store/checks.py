@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import msgspec
 
 from allocwatch.model.budgets.node import RESOURCES
-from allocwatch.model.judging.thinning import ThinnedSample
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.sample import WAIT_BUCKETS, Sample
+from allocwatch.model.thinning import ThinnedSample
 
 #: The year 3000, where the calendars of some platforms end.
 _LATEST = 32_503_680_000

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import msgspec
 
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.thinning import ThinnedSample
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thinning import ThinnedSample
 from allocwatch.store.checks import flaw
 from allocwatch.store.format import NAME, VERSION, Header
 from allocwatch.store.ranges import Stamp, is_covered

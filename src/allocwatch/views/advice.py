@@ -1,6 +1,6 @@
 """What to do about an outage, a harm or a kill. A daemon has no spec, and a pod no unit."""
 
-from allocwatch.model.judging.report import Cause, Culprit, Harm
+from allocwatch.model.report import Cause, Culprit, Harm
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.sample import Outage

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from allocwatch.model.judging.report import DiskReport, Harm
+from allocwatch.model.report import DiskReport, Harm
 from allocwatch.model.samples.sample import Outage
 from allocwatch.views.names import accused, by_workload, everyone, listed, marked, title
 from allocwatch.views.text import plain, size

@@ -4,7 +4,7 @@ import json
 
 import msgspec
 
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.views.verdict import verdict
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.model.samples.incident import Suspect
 from allocwatch.views.names import title
 from allocwatch.views.text import plain, size

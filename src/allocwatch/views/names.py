@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from allocwatch.model.judging.report import Culprit
+from allocwatch.model.report import Culprit
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.views.text import plain

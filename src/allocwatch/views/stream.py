@@ -5,10 +5,10 @@ import time
 from collections.abc import Iterator, Sequence
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.episodes import pool_of, worth_showing
-from allocwatch.model.judging.report import Consumer, Report, Share, total
+from allocwatch.model.report import Consumer, Report, Share, total
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.summary.stories import stories
+from allocwatch.model.totals.episodes import pool_of, worth_showing
 from allocwatch.views import advice
 from allocwatch.views.harms import disk_figures, per_second
 from allocwatch.views.incidents import describe_story

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
-from allocwatch.compat import keep_old_names
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.episodes import POOLS, Pool, pool_of, worth_showing
-from allocwatch.model.judging.report import Consumer, Report, Share
+from allocwatch.model.report import Consumer, Report, Share
 from allocwatch.model.summary.stories import stories
+from allocwatch.model.totals.episodes import POOLS, Pool, pool_of, worth_showing
 from allocwatch.views import advice, incidents
 from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.names import by_workload, everyone, listed, marked, title
@@ -150,6 +149,3 @@ def _bursts(report: Report) -> Iterator[str]:
             f"Pods burst to {cpu.burst.peak:.2f} cores, over Allocatable for "
             f"{cpu.burst.seconds_over} s: {everyone(cpu.burst.consumers)}."
         )
-
-
-keep_old_names(__name__)

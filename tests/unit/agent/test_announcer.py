@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.agent.announcer import Announcer
-from allocwatch.model.judging.ledger import Ledger, advance
-from allocwatch.model.judging.report import Headroom, Trend
+from allocwatch.model.report import Headroom, Trend
 from allocwatch.model.samples.sample import Machine
+from allocwatch.model.totals.ledger import Ledger, advance
 from tests.unit.samples import GI, MI, START, pod, report_of
 from tests.unit.views.verdicts import (
     CRASHING,

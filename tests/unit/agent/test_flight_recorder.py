@@ -14,8 +14,8 @@ from allocwatch.agent.history import History
 from allocwatch.agent.log import Log
 from allocwatch.agent.loop import run
 from allocwatch.agent.state import State
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.sample import Machine
+from allocwatch.model.timeline import Timeline
 from allocwatch.store.folder import Folder, Limits
 from allocwatch.store.format import line
 from allocwatch.store.ranges import ALL_TIME

@@ -10,7 +10,7 @@ from allocwatch.agent.routes import routes
 from allocwatch.agent.server import Server
 from allocwatch.agent.state import State
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from tests.unit.samples import pod, samples
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.json_lines import report_line
 from tests.unit.samples import pod, samples
 from tests.unit.store.support import DEMO_V1, agent, holding, refusal, run, saved, unpacked

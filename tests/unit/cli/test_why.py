@@ -4,9 +4,9 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.cli.reading import read_through
-from allocwatch.model.judging.thinning import Thinner
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.sample import Blocked, CpuTimes, Machine
+from allocwatch.model.thinning import Thinner
+from allocwatch.model.timeline import Timeline
 from tests.testbed import REPOSITORY
 from tests.unit.samples import GI, START, pod, replica, samples
 from tests.unit.store.support import NASTY, agent, holding, is_plain, refusal, run, saved

@@ -15,7 +15,7 @@ from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
 from allocwatch.model.budgets.node import Pod, Resources
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.reporter import report
+from tests.one_interval import report
 from tests.unit.samples import MI, named
 
 CAPTURE = Path(__file__).parents[2] / "fixtures/nodes/v2-kube-slice"

@@ -4,7 +4,7 @@ import random
 import uuid
 
 from allocwatch.model.budgets.node import Resources
-from allocwatch.model.judging.bursts import bins_over
+from allocwatch.model.measuring.bursts import bins_over
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
 from allocwatch.model.samples.sample import (
     Blocked,

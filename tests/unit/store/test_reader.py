@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from allocwatch.store import format
 from allocwatch.store.reader import LONGEST_LINE, Reader
 from allocwatch.views.json_lines import report_line

@@ -6,12 +6,12 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from allocwatch.agent.state import State
 from allocwatch.model.budgets.node import NodeInfo, Resources
-from allocwatch.model.judging.ledger import Ledger, advance
-from allocwatch.model.judging.report import CAUSES
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.report import CAUSES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.naming import process_of
 from allocwatch.model.samples.sample import Blocked, Waits
+from allocwatch.model.timeline import Timeline
+from allocwatch.model.totals.ledger import Ledger, advance
 from allocwatch.views.metrics.exposition import exposition, reference
 from allocwatch.views.metrics.scrape import MAX_PAIRS, Scrape
 from tests.unit.samples import GI, MI, START, daemon, node, pod, samples

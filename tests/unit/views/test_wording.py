@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.agent.events import describe
-from allocwatch.model.judging.report import DiskReport, Headroom, Stalls, Trend
+from allocwatch.model.report import DiskReport, Headroom, Stalls, Trend
 from allocwatch.model.samples.incident import Context, Incident, Suspect
 from allocwatch.model.samples.naming import process_of
 from allocwatch.model.summary.stories import stories

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from allocwatch.model.judging.report import Contributor, Culprit, Harm
+from allocwatch.model.report import Contributor, Culprit, Harm
 from allocwatch.model.samples.incident import Incident, MemorySuspect
 from allocwatch.model.samples.naming import process_of
 from allocwatch.model.samples.sample import Outage

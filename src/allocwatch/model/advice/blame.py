@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.labels import label_of

@@ -11,7 +11,7 @@ from allocwatch.model.advice.offenders import Offender, Offenders
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Reservation
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resources
 from allocwatch.model.judging.harm import STARVED_AFTER
-from allocwatch.model.judging.report import Consumer, Report, total
+from allocwatch.model.report import Consumer, Report, total
 from allocwatch.model.samples.labels import label_of
 
 #: `cpu` is cores wanted, of which `unmet` were waited for, and `memory` is bytes that cannot be

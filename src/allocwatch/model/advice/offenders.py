@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from allocwatch.model.judging.report import Culprit, Report
+from allocwatch.model.report import Culprit, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect
 

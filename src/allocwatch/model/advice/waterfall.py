@@ -14,7 +14,7 @@ from allocwatch.model.budgets.node import (
     Resource,
     Resources,
 )
-from allocwatch.model.judging.use import Use
+from allocwatch.model.measuring.use import Use
 
 #: What holds a line: each is a "hard limit", a "weight", "eviction" or "nothing".
 Enforcers = tuple[str, ...]

@@ -14,12 +14,12 @@ from allocwatch.model.budgets.changes import config_of, under
 from allocwatch.model.budgets.kubelet import Config, settings_from
 from allocwatch.model.budgets.node import RESOURCES, NodeInfo, Resource
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.episodes import POOLS, pool_of, worth_showing
-from allocwatch.model.judging.report import Report
-from allocwatch.model.judging.thinning import ThinnedSample, intervals
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.report import Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thinning import ThinnedSample, intervals
+from allocwatch.model.timeline import Timeline
+from allocwatch.model.totals.episodes import POOLS, pool_of, worth_showing
 
 #: Pods or daemons over their budget, pods' requests over Allocatable, a hard or a soft eviction
 #: threshold crossed, and the kubepods limit reached.

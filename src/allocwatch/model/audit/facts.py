@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from allocwatch.model.budgets.kubelet import Reservation, Settings
 from allocwatch.model.budgets.node import NodeInfo, Pod, Requested
-from allocwatch.model.judging.use import Use
+from allocwatch.model.measuring.use import Use
 from allocwatch.model.samples.cgroup_role import CgroupRole, within
 from allocwatch.model.samples.sample import Memory
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from allocwatch.model.judging.limits import Limit, shared_limits
-from allocwatch.model.judging.report import Cause, Consumer, DiskReport, MachineReport, Report
 from allocwatch.model.judging.suspects import Suspects
+from allocwatch.model.measuring.limits import Limit, shared_limits
+from allocwatch.model.report import Cause, Consumer, DiskReport, MachineReport, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import MAX_HOLDERS, DiskLoad, Sample
 

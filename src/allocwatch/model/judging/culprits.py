@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from allocwatch.model.judging.causes import Part, Stall
-from allocwatch.model.judging.report import Contributor, Culprit
+from allocwatch.model.report import Contributor, Culprit
 
 #: Older evidence fades with this time constant.
 _MEMORY_SECONDS = 10

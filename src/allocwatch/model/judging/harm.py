@@ -7,9 +7,9 @@ from msgspec import structs
 
 from allocwatch.model.judging.causes import Interval, Stall, find_stalls, matters
 from allocwatch.model.judging.culprits import Evidence
-from allocwatch.model.judging.limits import Limit, shared_limits
-from allocwatch.model.judging.report import CAUSES, Cause, Consumer, Delay, Harm, Report, Verdict
 from allocwatch.model.judging.suspects import Suspects
+from allocwatch.model.measuring.limits import Limit, shared_limits
+from allocwatch.model.report import CAUSES, Cause, Consumer, Delay, Harm, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import Sample
 
@@ -147,13 +147,3 @@ def with_harms(report: Report, harms: tuple[Harm, ...]) -> Report:
         slices[name] = structs.replace(slices[name], cpu=cpu)
     consumers = tuple(map(marked, report.consumers)) if starved else report.consumers
     return structs.replace(report, harms=harms, consumers=consumers, slices=slices)
-
-
-def verdict(overrun: float | None, holds_culprit: bool, waits_measured: bool) -> Verdict:
-    if holds_culprit:
-        return "harm"
-    if overrun is None:
-        return "unknown"
-    if not overrun:
-        return "ok"
-    return "borrowing" if waits_measured else "unknown"

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from allocwatch.model.judging.growth import NOISE, Growth
-from allocwatch.model.judging.limits import Limit
-from allocwatch.model.judging.report import Consumer, MemoryClaim, Report
 from allocwatch.model.judging.suspects import Suspects, excess_of, first_suspect, held_by
+from allocwatch.model.measuring.growth import NOISE, Growth
+from allocwatch.model.measuring.limits import Limit
+from allocwatch.model.report import Consumer, MemoryClaim, Report
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Context, Incident, MemorySuspect, Suspect
 from allocwatch.model.samples.sample import Sample

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from allocwatch.model.judging.growth import NOISE, Growth
-from allocwatch.model.judging.limits import Limit
-from allocwatch.model.judging.report import Consumer, Report
+from allocwatch.model.measuring.growth import NOISE, Growth
+from allocwatch.model.measuring.limits import Limit
+from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.sample import Sample
 

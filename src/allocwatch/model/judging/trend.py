@@ -6,9 +6,9 @@ from typing import get_args
 
 from msgspec import structs
 
-from allocwatch.model.judging.limits import Limit
-from allocwatch.model.judging.report import Headroom, Report, Trend, Until
 from allocwatch.model.judging.suspects import Suspects, first_suspect
+from allocwatch.model.measuring.limits import Limit
+from allocwatch.model.report import Headroom, Report, Trend, Until
 
 #: Headroom must have fallen in each third of this time. One pod's start is a single step.
 _WINDOW_SECONDS = 45

@@ -8,14 +8,14 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from allocwatch.model.errors import UserError
-from allocwatch.model.judging.report import Consumer, Report, Stalls
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.report import Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.samples.target import Target
 from allocwatch.model.summary.summary import HarmSpan
 from allocwatch.model.summary.troubles import Troubles
+from allocwatch.model.timeline import Timeline
 
 #: The name in the JSON, and the field of `Stalls`.
 _STALLS = {

@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple, get_args
 
 from msgspec import Struct
 
-from allocwatch.model.judging.episodes import POOLS
-from allocwatch.model.judging.report import CAUSES
+from allocwatch.model.report import CAUSES
+from allocwatch.model.totals.episodes import POOLS
 
 #: The gravest first. An agent is often silent because its node is in trouble.
 Verdict = Literal[

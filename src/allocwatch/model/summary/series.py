@@ -7,7 +7,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.report import Report, Share
+from allocwatch.model.report import Report, Share
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import Sample
 

@@ -7,10 +7,7 @@ from typing import Generic, TypeVar
 from msgspec import structs
 
 from allocwatch.model.budgets.node import RESOURCES
-from allocwatch.model.judging.episodes import Episode
-from allocwatch.model.judging.report import Headroom, Report
-from allocwatch.model.judging.thinning import intervals
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.report import Headroom, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample, Source
@@ -28,6 +25,9 @@ from allocwatch.model.summary.summary import (
     Summary,
 )
 from allocwatch.model.summary.troubles import Troubles
+from allocwatch.model.thinning import intervals
+from allocwatch.model.timeline import Timeline
+from allocwatch.model.totals.episodes import Episode
 
 MAX_LISTED = 500
 _MAX_NOTES = 50

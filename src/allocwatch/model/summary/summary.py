@@ -2,14 +2,14 @@
 
 from msgspec import Struct
 
+from allocwatch.model import report
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resource
-from allocwatch.model.judging import report
-from allocwatch.model.judging.episodes import Pool, Wait
-from allocwatch.model.judging.report import DiskReport, Headroom, Verdict
+from allocwatch.model.report import DiskReport, Headroom, Verdict
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Outage, Source
 from allocwatch.model.summary.series import Stretch, Track
+from allocwatch.model.totals.episodes import Pool, Wait
 
 
 class Blamed(ConsumerId, frozen=True, kw_only=True):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.model.summary.summary import HarmSpan, OutageSpan
 
 _OUTAGE_STATES = ("restarted", "down", "restarting")

@@ -6,8 +6,8 @@ consumer yet is first given its counters as they stood at that scraper's last vi
 
 from typing import NamedTuple
 
-from allocwatch.model.judging.ledger import ConsumerTotals, Totals
 from allocwatch.model.samples.labels import Label
+from allocwatch.model.totals.ledger import ConsumerTotals, Totals
 from allocwatch.views.metrics.scrape import Scrape
 
 _MAX_SCRAPERS = 8

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from allocwatch.model.advice.demand import unmet_cores
 from allocwatch.model.budgets.kubelet import RESERVATIONS
 from allocwatch.model.budgets.node import NodeInfo
-from allocwatch.model.judging.report import Report, total
+from allocwatch.model.report import Report, total
 from allocwatch.model.samples.labels import Label
 from allocwatch.model.samples.sample import Waits
 from allocwatch.views.metrics import rows

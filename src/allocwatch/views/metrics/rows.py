@@ -6,7 +6,7 @@ from typing import get_args
 
 from allocwatch import __version__
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.report import CAUSES, Culprit, Harm, Verdict
+from allocwatch.model.report import CAUSES, Culprit, Harm, Verdict
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect, Scope
 from allocwatch.model.samples.labels import label_of

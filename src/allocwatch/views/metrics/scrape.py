@@ -6,12 +6,11 @@ from copy import copy
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from allocwatch.compat import keep_old_names
 from allocwatch.model.budgets.node import RESOURCES
-from allocwatch.model.judging.ledger import RETENTION_SECONDS, Ledger, Totals
-from allocwatch.model.judging.report import Consumer, Report
+from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.labels import Label, label_of
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.totals.ledger import RETENTION_SECONDS, Ledger, Totals
 from allocwatch.store.retention import Kept
 from allocwatch.views.last_run import Ending
 
@@ -94,6 +93,3 @@ class Scrape:
             for in_pods in (True, False):
                 among = [c for c in over if (c.slice == "kubepods") == in_pods]
                 yield from map(label_of, among[:_LARGEST_PARTS])
-
-
-keep_old_names(__name__)

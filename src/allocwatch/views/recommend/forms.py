@@ -12,7 +12,7 @@ from allocwatch.model.advice.recommendation import Recommendation
 from allocwatch.model.budgets.changes import quantities
 from allocwatch.model.budgets.node import Resources
 from allocwatch.model.budgets.quantity import resources
-from allocwatch.model.judging.report import total
+from allocwatch.model.report import total
 from allocwatch.views.recommend import managed
 from allocwatch.views.text import plain
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from allocwatch.model.judging.report import CAUSES
+from allocwatch.model.report import CAUSES
 from allocwatch.model.summary.stories import Story, stories
 from allocwatch.model.summary.summarizer import led_to
 from allocwatch.model.summary.summary import HarmSpan, Summary

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from allocwatch.compat import keep_old_names
 from allocwatch.model.budgets.kubelet import RESERVATIONS
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.report import Culprit
+from allocwatch.model.report import Culprit
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.summary.series import Stretch, Track
 from allocwatch.model.summary.summary import Blamed, Found, Overrun, Starved, Summary
@@ -192,6 +191,3 @@ def remarks(summary: Summary) -> Iterator[str]:
 
 def standing(summary: Summary, found: Found) -> str:
     return f" (gone after {when(summary, found.last_seen)})" if found.resolved else ""
-
-
-keep_old_names(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from textual.content import Content
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.report import Consumer, Report
+from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.processes import Breakdown
 from allocwatch.views import processes

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.judging.harm import STARVED_AFTER
-from allocwatch.model.judging.report import Consumer, Report, Share
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.report import Consumer, Report, Share
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.timeline import Timeline
 
 #: The row for the two daemon slices against the sum of their reservations.
 BOTH = "= both"

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from textual.content import Content
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.report import Report, Share
+from allocwatch.model.report import Report, Share
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.views.screen.frames import BOTH, Frame
 from allocwatch.views.screen.styles import BAD, BOLD, DIM, GOOD, WARN, line, spread, styled

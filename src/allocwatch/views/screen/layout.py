@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from textual.content import Content
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.report import Consumer
+from allocwatch.model.report import Consumer
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.processes import Breakdown
 from allocwatch.model.summary.stories import stories

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from textual.content import Content
 
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.summary.stories import stories
 from allocwatch.views.incidents import describe_story

@@ -3,9 +3,9 @@
 from textual.content import Content
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.episodes import POOLS, worth_showing
-from allocwatch.model.judging.report import Report
+from allocwatch.model.report import Report
 from allocwatch.model.summary.stories import stories
+from allocwatch.model.totals.episodes import POOLS, worth_showing
 from allocwatch.views.screen.playhead import Playhead
 from allocwatch.views.screen.styles import (
     ACCENT,

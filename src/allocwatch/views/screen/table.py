@@ -7,9 +7,9 @@ from typing import NamedTuple
 from textual.content import Content
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.episodes import pool_of, worth_showing
-from allocwatch.model.judging.report import Consumer, Harm, Report
+from allocwatch.model.report import Consumer, Harm, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
+from allocwatch.model.totals.episodes import pool_of, worth_showing
 from allocwatch.views.names import title
 from allocwatch.views.processes import milliseconds
 from allocwatch.views.screen.frames import Frame

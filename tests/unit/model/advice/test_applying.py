@@ -15,7 +15,7 @@ from allocwatch.model.budgets.allocatable import Capacity, Kubelet, describe
 from allocwatch.model.budgets.kubelet import DEFAULT_EVICTION, merge_patch, settings_from
 from allocwatch.model.budgets.node import Resources
 from allocwatch.model.budgets.quantity import figure
-from allocwatch.model.judging.use import Use
+from allocwatch.model.measuring.use import Use
 from allocwatch.model.samples.cgroup_role import classify
 from allocwatch.views.recommend import forms, text
 from tests.unit.model.advice.test_recommendation import demand

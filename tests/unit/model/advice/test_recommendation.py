@@ -4,8 +4,8 @@ from msgspec.structs import replace
 from allocwatch.model.advice.demand import Tally
 from allocwatch.model.advice.recommendation import recommend
 from allocwatch.model.budgets.node import NodeInfo, Resources
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.sample import Memory, SliceReadings
+from allocwatch.model.timeline import Timeline
 from allocwatch.views.recommend.effect import offenders
 from tests.testbed import REPOSITORY
 from tests.unit.samples import GI, MI, daemon, node, pod, replica, samples

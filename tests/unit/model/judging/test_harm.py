@@ -3,8 +3,8 @@
 import pytest
 from msgspec import structs
 
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.sample import Blocked, CpuTimes, Disk, DiskLoad, Machine, Memory
+from allocwatch.model.timeline import Timeline
 from tests.unit.samples import GI, MI, START, daemon, named, pod, replica, reports, samples
 
 KUBELET, RUNTIME = "daemon/kubelet.service", "daemon/containerd.service"

@@ -3,10 +3,10 @@
 import pytest
 from msgspec import structs
 
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.naming import process_of
 from allocwatch.model.samples.sample import Memory, SliceReadings
+from allocwatch.model.timeline import Timeline
 from tests.unit.samples import MI, START, pod, replica, samples
 
 LIMIT = 1000

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from allocwatch.model.judging.timeline import Timeline
+from allocwatch.model.timeline import Timeline
 from allocwatch.store.files import open_recording
 from tests.testbed import REPOSITORY
 

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.model.budgets.node import Finding
-from allocwatch.model.judging.report import Share
+from allocwatch.model.report import Share
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.summary import summarizer
 from allocwatch.model.summary.series import MAX_POINTS, Series

@@ -1,6 +1,6 @@
 from msgspec.structs import replace
 
-from allocwatch.model.judging.report import Share
+from allocwatch.model.report import Share
 from allocwatch.model.summary.series import Series
 from allocwatch.model.summary.troubles import Troubles
 from tests.unit.samples import START, pod

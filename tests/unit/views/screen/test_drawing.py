@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from allocwatch.model.budgets.node import RESOURCES, NodeInfo
-from allocwatch.model.judging.report import Share
+from allocwatch.model.report import Share
 from allocwatch.views.screen.frames import Frames
 from allocwatch.views.screen.gauges import gauge, sparkline
 from allocwatch.views.screen.layout import TABS, Layout

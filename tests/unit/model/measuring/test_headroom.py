@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from allocwatch.model.budgets.allocatable import Capacity, Kubelet, describe
 from allocwatch.model.budgets.kubelet import settings_from, with_default_eviction
 from allocwatch.model.budgets.node import Filesystem, NodeObject, Resources
-from allocwatch.model.judging.headroom import (
+from allocwatch.model.measuring.headroom import (
     eviction_margins,
     filesystem_headroom,
     memory_headroom,

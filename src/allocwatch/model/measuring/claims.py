@@ -5,8 +5,8 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from allocwatch.model.budgets.node import NodeInfo, Resource
-from allocwatch.model.judging.attribution import split, split_daemons
-from allocwatch.model.judging.report import OVERCOMMITTED
+from allocwatch.model.measuring.attribution import split, split_daemons
+from allocwatch.model.report import OVERCOMMITTED
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.sample import Sample
 

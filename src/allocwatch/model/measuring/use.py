@@ -6,8 +6,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.report import Consumer, Report, total
-from allocwatch.model.judging.reporter import report
+from allocwatch.model.measuring.measurement import measure
+from allocwatch.model.report import Consumer, Report, total
 from allocwatch.model.samples.sample import Sample
 
 
@@ -32,5 +32,5 @@ class Use(Struct, frozen=True):
 def use_between(previous: Sample | None, current: Sample) -> Use:
     """One sample, as a capture gives, tells everything but CPU."""
     if previous and previous.started == current.started and previous.monotonic < current.monotonic:
-        return Use(report(previous, current), current.monotonic - previous.monotonic)
-    return Use(report(replace(current, monotonic=current.monotonic - 1), current), None)
+        return Use(measure(previous, current), current.monotonic - previous.monotonic)
+    return Use(measure(replace(current, monotonic=current.monotonic - 1), current), None)

@@ -5,12 +5,12 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
-from allocwatch.model.judging.episodes import Episode, follow
-from allocwatch.model.judging.growth import Growth
-from allocwatch.model.judging.report import Cause, Consumer, Report, Stalls
+from allocwatch.model.measuring.growth import Growth
+from allocwatch.model.report import Cause, Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.labels import Label, label_of
+from allocwatch.model.totals.episodes import Episode, follow
 
 #: How long a consumer that is gone, or an incident, is remembered.
 RETENTION_SECONDS = 600

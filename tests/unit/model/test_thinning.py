@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from allocwatch.model.judging.thinning import ThinnedSample, Thinner
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.merging import merged
 from allocwatch.model.samples.sample import Blocked, Disk, DiskLoad, Machine
+from allocwatch.model.thinning import ThinnedSample, Thinner
+from allocwatch.model.timeline import Timeline
 from tests.unit.samples import GI, daemon, pod, samples
 from tests.unit.store.busy_node import busy_samples
 from tests.unit.store.support import DEMO_V1, packed, run, unpacked

@@ -10,10 +10,8 @@ from collections.abc import Iterator
 from msgspec import Struct, field, structs
 
 from allocwatch.model.budgets.node import RESOURCES
-from allocwatch.model.judging.episodes import Episode
 from allocwatch.model.judging.harm import with_harms
-from allocwatch.model.judging.ledger import Ledger
-from allocwatch.model.judging.report import (
+from allocwatch.model.report import (
     Burst,
     BurstPart,
     Harm,
@@ -25,6 +23,8 @@ from allocwatch.model.judging.report import (
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.merging import merged
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.totals.episodes import Episode
+from allocwatch.model.totals.ledger import Ledger
 
 #: Intervals end on 100 ms edges, so twelve of 5 s can fall a little short of a minute.
 _SECONDS = 59.0

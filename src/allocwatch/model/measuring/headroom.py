@@ -4,7 +4,7 @@ from typing import Literal
 
 from allocwatch.model.budgets import eviction
 from allocwatch.model.budgets.eviction import MEMORY, PODS_MEMORY, Margin, Observed
-from allocwatch.model.judging.report import Headroom
+from allocwatch.model.report import Headroom
 from allocwatch.model.samples.sample import Memory, Sample
 
 _LOW = 0.05

@@ -1,7 +1,7 @@
 """What each consumer lost in one interval, by cause. Whether that is harm is for causes.py."""
 
-from allocwatch.model.judging.limits import shared_limits
-from allocwatch.model.judging.report import DiskReport, Stalls
+from allocwatch.model.measuring.limits import shared_limits
+from allocwatch.model.report import DiskReport, Stalls
 from allocwatch.model.samples.sample import Blocked, Sample, Usage
 
 _NOT_BLOCKED = Blocked()

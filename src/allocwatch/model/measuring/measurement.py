@@ -1,4 +1,4 @@
-"""`report(previous, current)`: two samples in, one judged interval out."""
+"""Two samples in, one measured interval out."""
 
 from collections.abc import Container, Mapping
 from typing import Any
@@ -6,11 +6,15 @@ from typing import Any
 from msgspec import structs
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging import harm
-from allocwatch.model.judging.bursts import bursts, pods_burst
-from allocwatch.model.judging.claims import attribute_by_slice, budget
-from allocwatch.model.judging.headroom import eviction_margins, filesystem_headroom, memory_headroom
-from allocwatch.model.judging.report import (
+from allocwatch.model.measuring.bursts import bursts, pods_burst
+from allocwatch.model.measuring.claims import attribute_by_slice, budget
+from allocwatch.model.measuring.headroom import (
+    eviction_margins,
+    filesystem_headroom,
+    memory_headroom,
+)
+from allocwatch.model.measuring.stalls import StallReader
+from allocwatch.model.report import (
     OVERCOMMITTED,
     Burst,
     Claim,
@@ -24,21 +28,13 @@ from allocwatch.model.judging.report import (
     Report,
     Share,
     SliceReport,
+    Verdict,
 )
-from allocwatch.model.judging.stalls import StallReader
-from allocwatch.model.judging.suspects import Suspects
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.sample import Sample, SliceReadings, Usage
 
 _LATE_SECONDS = 1
 _BySlice = dict[Slice, dict[str, float]]
-
-
-def report(previous: Sample, current: Sample, starved_after: float = harm.STARVED_AFTER) -> Report:
-    """One interval by itself, in which every stall counts as if it had lasted. See `Timeline`."""
-    measured, suspects = measure(previous, current), Suspects()
-    suspects.add(0, current)
-    return harm.Harms(starved_after, suspects, must_last=False).judge(measured, current)
 
 
 def measure(previous: Sample, current: Sample) -> Report:
@@ -275,7 +271,7 @@ class Measurement:
         kernel = [m.kernel for m in memory if m.kernel is not None]
         return SliceReport(
             cpu=CpuShare(
-                verdict=harm.verdict(cpu["overrun"], False, self.harm_would_show),
+                verdict=_verdict(cpu["overrun"], self.harm_would_show),
                 burst=burst,
                 waited=sum(waits) if measured else None,
                 delayed_by={by: us / self.microseconds for by, us in now.delayed_by_us.items()},
@@ -294,3 +290,12 @@ class Measurement:
             storage=Share(**self._share(name, "ephemeral-storage")),
             pid=Share(limit=now.pid_limit, **self._share(name, "pid")),
         )
+
+
+def _verdict(overrun: float | None, waits_measured: bool) -> Verdict:
+    """Before any harm is known."""
+    if overrun is None:
+        return "unknown"
+    if not overrun:
+        return "ok"
+    return "borrowing" if waits_measured else "unknown"

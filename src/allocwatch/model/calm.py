@@ -10,8 +10,8 @@ from itertools import islice
 from msgspec import structs
 
 from allocwatch.model.judging.causes import is_owed_cpu, is_saturated, taken_parts
-from allocwatch.model.judging.report import Report
-from allocwatch.model.judging.reporter import Measurement
+from allocwatch.model.measuring.measurement import Measurement
+from allocwatch.model.report import Report
 
 #: Limits are taken a little low, so that no rounding decides.
 _MARGIN = 0.999

@@ -5,19 +5,19 @@ from collections.abc import Iterable, Iterator, Mapping
 from msgspec import structs
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.judging.calm import calm_report
-from allocwatch.model.judging.growth import Growth
+from allocwatch.model.calm import calm_report
 from allocwatch.model.judging.harm import STARVED_AFTER, Harms
 from allocwatch.model.judging.incidents import Explainer, Snapshot
-from allocwatch.model.judging.ledger import Ledger, advance, advance_briefly
-from allocwatch.model.judging.limits import shared_limits
-from allocwatch.model.judging.report import Consumer, Report
-from allocwatch.model.judging.reporter import Measurement
 from allocwatch.model.judging.suspects import Suspects
-from allocwatch.model.judging.thinning import ThinnedSample
 from allocwatch.model.judging.trend import Trends
+from allocwatch.model.measuring.growth import Growth
+from allocwatch.model.measuring.limits import shared_limits
+from allocwatch.model.measuring.measurement import Measurement
+from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.incident import Incident, Suspect
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thinning import ThinnedSample
+from allocwatch.model.totals.ledger import Ledger, advance, advance_briefly
 
 
 class Timeline:

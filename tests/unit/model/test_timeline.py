@@ -1,10 +1,10 @@
 import pytest
 from msgspec import structs
 
-from allocwatch.model.judging.timeline import Timeline
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.labels import label_of
 from allocwatch.model.samples.naming import process_of
+from allocwatch.model.timeline import Timeline
 from tests.unit.samples import MI, START, daemon, named, pod, reports, samples
 
 

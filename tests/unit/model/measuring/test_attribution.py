@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allocwatch.model.judging.attribution import split, split_daemons
+from allocwatch.model.measuring.attribution import split, split_daemons
 from tests.unit.samples import node
 
 figures = st.one_of(st.integers(0, 50), st.floats(0, 1e3), st.integers(0, 2**40))

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from allocwatch.model.judging.claims import attribute
-from allocwatch.model.judging.report import OVERCOMMITTED, Burst, BurstPart
+from allocwatch.model.measuring.claims import attribute
+from allocwatch.model.report import OVERCOMMITTED, Burst, BurstPart
 from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.sample import BIN_SECONDS, Sample
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from allocwatch.model.judging.report import Consumer
+from allocwatch.model.report import Consumer
 from allocwatch.model.samples.incident import Suspect
 
 WINDOWS = (10, 60, 300, 3600)

@@ -2,10 +2,10 @@ import pytest
 from msgspec import structs
 
 from allocwatch.model.budgets.node import Filesystem, NodeInfo, Resources
-from allocwatch.model.judging.reporter import report
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.naming import other
 from allocwatch.model.samples.sample import Machine, Memory, OverrunBins, SliceReadings, Waits
+from tests.one_interval import report
 from tests.unit.samples import GI, MI, daemon, named, node, pod, report_of, samples, usage
 
 SIXTEEN_CORES = node(cpu=16, memory=32 * GI, kube=(2, 2 * GI), system=(0.5, GI))

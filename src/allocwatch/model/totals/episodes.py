@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.report import Culprit, Report, Verdict
+from allocwatch.model.report import Culprit, Report, Verdict
 from allocwatch.model.samples.consumer_id import ConsumerId
 
 Pool = Literal["pods", "daemons"]

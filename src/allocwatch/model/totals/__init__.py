@@ -1,0 +1,1 @@
+"""What outlasts one report: counters and episodes."""
