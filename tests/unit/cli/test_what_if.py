@@ -2,10 +2,10 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from tests.unit.model.judging.test_thinning import thin
 
 from allocwatch.model.samples.sample import Machine, Memory, SliceReadings
 from tests.unit.model.advice.test_recommendation import STAGED
+from tests.unit.model.test_thinning import thin
 from tests.unit.samples import GI, MI, START, daemon, node, pod, samples
 from tests.unit.store.support import NASTY, is_plain, refusal, run, saved
 

@@ -4,13 +4,13 @@ import random
 
 import pytest
 from msgspec.structs import replace
-from tests.unit.model.judging.test_thinning import RECORDINGS, thin
 
 from allocwatch.model.samples.incident import Incident, Process
 from allocwatch.model.samples.sample import Blocked, CpuTimes, Disk, DiskLoad, Machine
 from allocwatch.model.summary import summarizer
 from allocwatch.model.summary.summarizer import Summarizer
 from allocwatch.model.timeline import Timeline
+from tests.unit.model.test_thinning import RECORDINGS, thin
 from tests.unit.samples import GI, MI, daemon, pod, samples
 
 TROUBLES = ("cpu", "over", "memory", "disk", "steal", "throttled", "own", "oom", "daemon")

@@ -8,7 +8,6 @@ from click.testing import CliRunner
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
-from tests.unit.model.judging.test_thinning import thin
 
 from allocwatch.cli.main import main
 from allocwatch.model.budgets.node import Filesystem, Finding
@@ -16,6 +15,7 @@ from allocwatch.model.samples.incident import Incident, Process
 from allocwatch.model.samples.sample import Machine, OverrunBins, Sample, SliceReadings, Waits
 from allocwatch.model.thinning import ThinnedSample
 from allocwatch.store import format
+from tests.unit.model.test_thinning import thin
 from tests.unit.samples import GI, START, daemon, node, pod, samples
 from tests.unit.store.support import DEMO_V1, NASTY, is_plain, unpacked
 

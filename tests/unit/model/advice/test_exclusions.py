@@ -2,11 +2,11 @@ import json
 
 import pytest
 from msgspec.structs import replace
-from tests.unit.model.judging.test_thinning import thin
 
 from allocwatch.model.advice.blame import Blame
 from allocwatch.model.samples.sample import Machine
 from tests.unit.model.advice.test_recommendation import STAGED, advice, demand, tallied
+from tests.unit.model.test_thinning import thin
 from tests.unit.samples import GI, MI, START, daemon, node, pod, samples
 from tests.unit.store.support import packed, refusal, run, unpacked
 
