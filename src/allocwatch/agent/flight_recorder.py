@@ -1,5 +1,6 @@
 """History on disk. The sampling thread only ever queues, so the disk can cost nothing else."""
 
+import os
 import threading
 import time
 from collections import deque
@@ -43,6 +44,7 @@ class FlightRecorder:
 
     def __init__(self, path: Path, limits: Limits, starved_after: float) -> None:
         self._path, self._limits, self._starved_after = path, limits, starved_after
+        self._name = os.fsencode(path).decode(errors="replace")
         self._thinner = Thinner()
         self._trouble_until = 0.0
         self._changed = threading.Condition()
@@ -68,7 +70,7 @@ class FlightRecorder:
         error = self._error
         if self._hung:
             error = f"its disk has not answered for over {HUNG_SECONDS:.0f} s"
-        found = {"history": f"No history is written to {self._path}: {error}."} if error else {}
+        found = {"history": f"No history is written to {self._name}: {error}."} if error else {}
         return found | ({"history-space": self._shortage} if self._shortage else {})
 
     def add(self, sample: Sample, text: bytes, report: Report | None, ledger: Ledger) -> None:
@@ -191,7 +193,7 @@ class FlightRecorder:
         self._shortage = None
         if folder.allowed < self._limits.size and folder.kept.bytes > 0.9 * folder.allowed:
             self._shortage = (
-                f"The disk of {self._path} is nearly full, so history is held under its limit of "
+                f"The disk of {self._name} is nearly full, so history is held under its limit of "
                 f"{size(self._limits.size)}."
             )
 

@@ -1,4 +1,7 @@
-"""The agent's HTTP server: a bounded number of threads, none of which waits long for a client."""
+"""The agent's HTTP server: a bounded number of threads, none of which waits long for a client.
+
+waitress and cheroot limit connections only in all, so one peer could shut out the probes.
+"""
 
 import io
 import ipaddress

@@ -4,18 +4,22 @@ import re
 from typing import Any
 
 import click
+import durationpy
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
-_NUMBER = r"[0-9]{1,9}(?:\.[0-9]{1,9})?"
-_PART = re.compile(rf"({_NUMBER}) ?((?:second|sec|minute|min|hour|day|week)s?|[smhdw]) ?")
-_LONGEST_DAYS = 366
+LONGEST_SECONDS = 366 * 86400
+_SPELT_OUT = re.compile(r"(second|sec|minute|min|hour|day|week)s?")
 
 
 def seconds_in(text: str) -> float | None:
-    text += "s" if re.fullmatch(_NUMBER, text) else ""
-    if not text or _PART.sub("", text):
+    """As in Go, with days and weeks. A unit may be spelt out, and a bare number is seconds."""
+    # durationpy would take a sign, and "mm" for months.
+    if not re.fullmatch(r"([0-9.]+ ?[a-z]+ ?)+|[0-9.]+", text) or "mm" in text:
         return None
-    return sum(float(number) * _UNITS[unit[0]] for number, unit in _PART.findall(text))
+    text = _SPELT_OUT.sub(lambda unit: unit[0][0], text).replace(" ", "")
+    try:
+        return durationpy.from_str(text + "s" * text[-1].isdigit()).total_seconds()
+    except ValueError:
+        return None
 
 
 class Duration(click.ParamType[float]):
@@ -27,6 +31,6 @@ class Duration(click.ParamType[float]):
         text = str(value).strip()
         if (seconds := seconds_in(text)) is None:
             self.fail(f"{text[:40]!r} is not a duration such as 90s, 15m, 1h30m or 7d.", param, ctx)
-        if seconds > _LONGEST_DAYS * 86400:
-            self.fail(f"{text[:40]} is longer than {_LONGEST_DAYS}d.", param, ctx)
+        if seconds > LONGEST_SECONDS:
+            self.fail(f"{text[:40]} is longer than 366d.", param, ctx)
         return seconds

@@ -77,6 +77,10 @@ def _flag(name: str) -> str:
 def _gather(given: dict[str, Any]) -> "NodeOptions":
     from allocwatch.kube.options import NodeOptions
 
+    for name, value in given.items():
+        # These end up in samples, which are JSON.
+        if click.format_filename(str(value)) != str(value):
+            raise UserError(f"{_flag(name)} is not UTF-8 text.")
     piped = [_flag(name) for name, value in given.items() if value == "-"]
     if len(piped) > 1:
         raise UserError(f"{' and '.join(piped)} cannot share standard input. Put one in a file.")

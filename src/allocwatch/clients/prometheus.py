@@ -2,7 +2,6 @@
 
 import re
 import ssl
-from base64 import b64encode
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated
@@ -84,7 +83,8 @@ class Prometheus:
         local = parts.hostname in ("localhost", "127.0.0.1", "::1")
         if token and parts.scheme != "https" and not local:
             raise UserError(f"The token would go to {self.url} unencrypted. Use https.")
-        sent = [*map(_header, headers), *_authorization(token, user)]
+        sent = [*map(_header, headers), *_bearer(token if user is None else None)]
+        auth = None if user is None else _basic(user, token)
         try:
             tls = ssl.create_default_context(cafile=ca_file)
         except OSError as error:
@@ -94,6 +94,7 @@ class Prometheus:
             # It follows no redirect, so the token goes nowhere else.
             self._client = httpx.Client(
                 headers=sent,
+                auth=auth,
                 verify=tls,
                 timeout=_TIMEOUT_SECONDS,
                 proxy=None if local else _proxy(parts.scheme, parts.netloc),
@@ -171,17 +172,19 @@ def _header(line: str) -> tuple[str, str]:
     return match[1], match[2]
 
 
-def _authorization(token: str | None, user: str | None) -> list[tuple[str, str]]:
-    if user is None:
-        if token and not (token.isascii() and token.isprintable()):
-            raise UserError("The token is not one line of ASCII. Give the bare token.")
-        return [("Authorization", f"Bearer {token}")] if token else []
+def _bearer(token: str | None) -> list[tuple[str, str]]:
+    if token and not (token.isascii() and token.isprintable()):
+        raise UserError("The token is not one line of ASCII. Give the bare token.")
+    return [("Authorization", f"Bearer {token}")] if token else []
+
+
+def _basic(user: str, token: str | None) -> httpx.BasicAuth:
     if not token or ":" in user or not (user + token).isprintable():
         raise UserError(
             "--user takes a name alone, and its password as one line in --token-file or "
             "$PROMETHEUS_TOKEN."
         )
-    return [("Authorization", "Basic " + b64encode(f"{user}:{token}".encode()).decode())]
+    return httpx.BasicAuth(user, token)
 
 
 def _proxy(scheme: str, host: str) -> str | None:

@@ -1,6 +1,5 @@
 """The one format of recordings, /stream and /history: JSON Lines in Zstandard frames."""
 
-import json
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -51,13 +50,7 @@ def header() -> bytes:
 
 
 def line(sample: Sample) -> bytes:
-    try:
-        text = msgspec.json.encode(sample)
-    except UnicodeEncodeError:
-        # Names from the kernel are valid by now, but one from a command line need not be.
-        fields = msgspec.to_builtins(sample)
-        text = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-    body = memoryview(text)[:-1]
+    body = memoryview(msgspec.json.encode(sample))[:-1]
     return b"".join((body, _CRC % zlib.crc32(body), b"\n"))
 
 

@@ -27,6 +27,8 @@ _MAX_HELD_BYTES = 2**26
 _MAX_PREAMBLE = 2**24
 #: How a line begins, which tells that the one before it has lost its end.
 _OPENINGS = (b'{"time":', b'{"format":')
+#: A damaged byte stays, for the checksum or the JSON decoder to find.
+_AS_IT_IS = "surrogateescape"
 _ZEROS = bytes(4)
 _ZERO_RUN = re.compile(b"\0+")
 _WRONG_CRC = "a sample does not match its `crc` field; delete that field from one that you edit"
@@ -238,7 +240,7 @@ class Unpacker:
 
     def _checked(self, lines: list[bytes]) -> Iterator[Line]:
         for line in lines:
-            if line := line.removeprefix(b"\xef\xbb\xbf").strip():
+            if line := line.decode("utf-8-sig", _AS_IT_IS).strip().encode("utf-8", _AS_IT_IS):
                 yield Damage(_WRONG_CRC) if crc_matches(line) is False else line
 
 

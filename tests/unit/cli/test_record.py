@@ -56,7 +56,15 @@ def test_bad_arguments_are_refused(tmp_path, address):
 
 @pytest.mark.parametrize(
     ("text", "seconds"),
-    [("90", 90), ("15m", 900), ("15 min", 900), ("1h30m", 5400), ("1.5h", 5400), ("2w", 1209600)],
+    [
+        ("90", 90),
+        ("15m", 900),
+        ("15 min", 900),
+        ("1h30m", 5400),
+        ("1.5h", 5400),
+        ("2w", 1209600),
+        ("500ms", 0.5),
+    ],
 )
 def test_durations(text, seconds):
     assert Duration().convert(text, None, None) == seconds

@@ -1,16 +1,15 @@
 import json
 
 import pytest
-from msgspec.structs import replace
 
 from allocwatch.model.errors import UserError
 from allocwatch.model.timeline import Timeline
 from allocwatch.store import format
 from allocwatch.store.reader import LONGEST_LINE, Reader
 from allocwatch.views.json_lines import report_line
-from tests.unit.samples import daemon, node, pod, samples
+from tests.unit.samples import daemon, pod, samples
 from tests.unit.store.busy_node import busy_samples
-from tests.unit.store.support import DEMO_V1, NASTY, packed, unpacked
+from tests.unit.store.support import DEMO_V1, NASTY, packed, refusal, unpacked
 
 FEW = samples(*[[pod("shop/web", 1), daemon("kubelet.service", 0.1)]] * 3)
 
@@ -57,9 +56,9 @@ def test_names_come_back_unchanged():
     assert unpacked(packed(written)) == written
 
 
-def test_a_name_that_is_not_unicode_does_not_stop_a_recording():
-    written = replace(FEW[0], node=node(name="a\udcffb"))
-    assert unpacked(packed([written]))[0].node.name == "a?b"
+def test_a_name_that_is_not_unicode_is_refused_before_a_recording_begins(tmp_path):
+    said = refusal("record", tmp_path / "it", "--node-name", "a\udcffb")
+    assert "--node-name is not UTF-8" in said
 
 
 def test_a_field_from_a_later_release_is_ignored():
