@@ -43,7 +43,7 @@ class Moment(NamedTuple):
         reading, last = self.reading, datetime.fromtimestamp(end, self.reading.tzinfo)
         if self.lacks == "date":
             reading = datetime.combine(last.date(), reading.timetz())
-            reading -= timedelta(days=reading > last)
+            reading -= timedelta(days=reading.timestamp() > end)
         elif self.lacks == "year":
             late = (reading.month, reading.day) > (last.month, last.day)
             try:

@@ -6,6 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.cli.moments import parse
+from allocwatch.model.errors import UserError
 from tests.unit.samples import START, pod, samples
 from tests.unit.store.support import agent, holding, refusal, run, saved, unpacked
 
@@ -75,6 +76,12 @@ def test_what_lacks_a_date_or_a_year_is_the_latest_such_time():
         parse("Dec 31 23:00 UTC").resolve(END) == datetime(2026, 12, 31, 23, tzinfo=UTC).timestamp()
     )
     assert parse("2027-01-15").resolve(0) == START - 9 * 3600
+
+
+def test_a_time_of_day_in_the_hour_that_came_twice_is_not_taken_for_the_day_before():
+    second_half_past_two = datetime(2026, 10, 25, 1, 30, tzinfo=UTC).timestamp()
+    with pytest.raises(UserError, match="2026-10-25 02:59 came twice"):
+        parse("02:59").resolve(second_half_past_two)
 
 
 @pytest.mark.parametrize(("text", "ago"), [("now", 0), ("now-6h", 21600), ("2 hours ago", 7200)])
