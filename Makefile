@@ -96,7 +96,7 @@ scorecard: test-packages setup  ## Staged incidents on a real node: named, misse
 	$(BIN)/python -m tests.scorecard run
 
 docs: setup  ## Regenerate the metric reference
-	$(BIN)/python -m allocwatch.views.metrics docs/metrics.md
+	$(BIN)/python -m allocwatch.views.metrics docs/reference/metrics.md
 
 picture: setup  ## Redraw docs/top.svg from the real demo; needs root
 	$(BIN)/python docs/picture.py

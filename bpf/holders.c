@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: Apache-2.0 OR GPL-2.0-only
-// Who held the CPU during a wait. docs/method.md has the method and its error.
+// Who held the CPU during a wait. docs/reference/measuring.md has the method and its error.
 //
 // Time is a grid of instants 2^GRAIN_SHIFT ns apart on the run queue's clock, and each CPU
 // remembers who held it at the recent ones. A wait looks at every `stride`th instant that it

@@ -1,4 +1,4 @@
-# docs/releasing.md describes this. Every address comes from the repository that runs it.
+# CONTRIBUTING.md describes this. Every address comes from the repository that runs it.
 name: Release
 
 on:

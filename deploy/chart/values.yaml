@@ -40,8 +40,7 @@ podLogsDir: /var/log/pods
 # Serve on the node's own addresses, so that metrics do not depend on the pod network.
 hostNetwork: false
 
-# The agent takes 69Mi at 110 pods. The limit is for start-up, when compiling the BPF programs takes
-# about 230Mi for a few seconds.
+# docs/evidence.md has what the agent takes. The limit is for compiling the BPF programs at start.
 # There is no CPU limit: a throttled agent would sample late just when the node is busy.
 resources:
   requests:
@@ -92,7 +91,7 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
-  # Where you serve docs/alerts.md. Each alert then has a runbook_url that leads to its section.
+  # Where you serve docs/runbook.md. Each alert then has a runbook_url that leads to its section.
   runbookUrl: ""
   # The label that tells clusters apart, where one Prometheus holds several.
   clusterLabel: cluster

@@ -22,7 +22,7 @@ from tests.unit.store.support import saved, unpacked
 
 UNRESERVED = Kubelet(config={})
 CORES, MEBIBYTES = 0.3, 200
-# It paces itself, because a first CPU quota can crash an emulated guest: see docs/testing.md.
+# It paces itself, because a first CPU quota can crash an emulated guest: see CONTRIBUTING.md.
 STEADY = f"""
 import time
 held = b"x" * {MEBIBYTES * MI}

@@ -15,7 +15,7 @@ from tests.testbed.shell import run
 FILE = CHART / "files/alerts.yaml"
 RULES = [rule for group in yaml.safe_load(FILE.read_text())["groups"] for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in reversed(RULES) if "alert" in rule}
-RUNBOOK = (REPOSITORY / "docs/alerts.md").read_text()
+RUNBOOK = (REPOSITORY / "docs/runbook.md").read_text()
 
 
 def expectation(case, name, fired):
@@ -117,7 +117,7 @@ def test_an_alert_has_a_firing_and_a_quiet_case(name):
 @pytest.mark.parametrize("name", ALERTS)
 def test_the_runbook_has_an_alerts_section_severity_and_duration(name):
     rule, anchor = ALERTS[name], f"#{name.lower()}"
-    assert rule["annotations"]["runbook"] == f"docs/alerts.md{anchor}"
+    assert rule["annotations"]["runbook"] == f"docs/runbook.md{anchor}"
     kind = {"critical": "page", "warning": "ticket"}[rule["labels"]["severity"]]
     assert f"| [{name}]({anchor}) | {kind} | {rule['for']} |" in RUNBOOK
     section = RUNBOOK.partition(f"\n### {name}\n")[2].partition("\n#")[0]

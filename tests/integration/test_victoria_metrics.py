@@ -61,7 +61,7 @@ def names(alerts):
 
 
 def test_vmalert_raises_the_alerts_that_prometheus_does(tmp_path):
-    """Their texts are not compared: vmalert's can lack a name. See docs/support.md."""
+    """Their texts are not compared: vmalert's can lack a name. See docs/limits.md."""
     with troubled_node.watched(troubled_node.BUILDS[0], tmp_path) as api:
         expected = api("alerts")["alerts"]
     with troubled_node._agent(kills=True) as agent:

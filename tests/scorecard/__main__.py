@@ -1,4 +1,4 @@
-"""Stage incidents on a real node, and score what allocwatch says of them: see docs/scorecard.md."""
+"""Stage incidents on a real node, and score what allocwatch says of them: see docs/evidence.md."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Real kernels and a real Kubernetes node to test against; see docs/testing.md."""
+"""Real kernels and a real Kubernetes node to test against; see CONTRIBUTING.md."""
 
 from pathlib import Path
 

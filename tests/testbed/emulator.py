@@ -1,4 +1,4 @@
-"""Debian 13's QEMU, run from the cache with its own libraries. docs/testing.md says why."""
+"""Debian 13's QEMU, run from the cache with its own libraries. CONTRIBUTING.md says why."""
 
 from tests.testbed.cache import cached
 from tests.testbed.debian import unpack

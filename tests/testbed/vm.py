@@ -118,7 +118,7 @@ class VM:
         self._qmp("set-action", {"reboot": "shutdown"})
 
     def emulator_failed(self):
-        """Whether the guest died of a stale breakpoint: see docs/testing.md."""
+        """Whether the guest died of a stale breakpoint: see CONTRIBUTING.md."""
         return "int3: " in self._machine.log.read_text(errors="replace")
 
     def stream(self, script):

@@ -1,5 +1,5 @@
 # A plain Prometheus rules file. The chart's PrometheusRule holds the same groups.
-# docs/alerts.md is the runbook. Severity critical is a page, and warning a ticket.
+# docs/runbook.md is the runbook. Severity critical is a page, and warning a ticket.
 #
 # - A culprit is looked up by the annotation, and is never a label: a label that changed would
 #   restart `for`, and page again.
@@ -43,7 +43,7 @@ groups:
             {{- range printf "max by (cluster, suspect) (max_over_time(allocwatch_consumer_last_suspect_timestamp_seconds{cluster=%q, node=%q, scope='slice'}[5m]) == %v)" (or $labels.cluster "") $labels.node $value | query }}
             Suspect: {{ .Labels.suspect }}.{{ end }}
           description: Check that the daemon is running again, and that the node is Ready.
-          runbook: docs/alerts.md#allocwatchdaemonkilled
+          runbook: docs/runbook.md#allocwatchdaemonkilled
 
   - name: allocwatch
     rules:
@@ -114,7 +114,7 @@ groups:
             {{- range printf "topk by (cluster, role) (1, node_role:allocwatch_outage:max{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query | sortByLabel "role" }}
             The {{ .Labels.role }} ({{ .Labels.consumer }}) is {{ .Labels.state }}.{{ end }}
           description: Running pods go on, but none starts, stops or is evicted there.
-          runbook: docs/alerts.md#allocwatchkubeletdown
+          runbook: docs/runbook.md#allocwatchkubeletdown
 
       # Memory
 
@@ -235,7 +235,7 @@ groups:
             {{- range printf "topk(1, consumer:allocwatch_kill:timestamp{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query }}
             {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} has been OOM-killed.{{ end }}
           description: The node can freeze in reclaim before anything is evicted or killed.
-          runbook: docs/alerts.md#allocwatchmemoryrunningout
+          runbook: docs/runbook.md#allocwatchmemoryrunningout
 
       - alert: AllocwatchNodeOOM
         expr: |
@@ -258,7 +258,7 @@ groups:
             Suspect: {{ .Labels.suspect }}.
             {{- else }}No suspect can be named.{{ end }}
           description: The victim is often not the cause. The suspect is whoever grew into the shortage.
-          runbook: docs/alerts.md#allocwatchnodeoom
+          runbook: docs/runbook.md#allocwatchnodeoom
 
       # The same as a ticket, where the shortage has already paged.
       - alert: AllocwatchNodeOOM
@@ -294,7 +294,7 @@ groups:
             Suspect: {{ .Labels.suspect }}.
             {{- else }}No suspect can be named.{{ end }}
           description: It has probably frozen in reclaim. Check whether it is Ready.
-          runbook: docs/alerts.md#allocwatchnodesilentwhilefilling
+          runbook: docs/runbook.md#allocwatchnodesilentwhilefilling
 
       # The largest part is chosen first and filtered after, so that the runner-up is not blamed
       # in its place. Replicas count together. Rows that are no pod, such as
@@ -321,7 +321,7 @@ groups:
             Largest part: {{ with .Labels.workload }}{{ reReplaceAll "/" (printf " %s/" $part.Labels.consumer_namespace) . }}{{ else }}{{ .Labels.consumer_namespace }}/{{ .Labels.consumer }}{{ end }}.
             {{- else }}No pod can be named.{{ end }}
           description: Eviction should have ended this, and has not. The next step is an OOM kill.
-          runbook: docs/alerts.md#allocwatchpodsoverallocatablememory
+          runbook: docs/runbook.md#allocwatchpodsoverallocatablememory
 
       # CPU
 
@@ -358,7 +358,7 @@ groups:
             {{ if $i }} Also by{{ else }}It is starved by{{ end }} {{ .Labels.culprit }}.
             {{- else }}No culprit can be named.{{ end }}
           description: Probes and heartbeats can time out, and the node can go NotReady.
-          runbook: docs/alerts.md#allocwatchkubeletstalled
+          runbook: docs/runbook.md#allocwatchkubeletstalled
 
       - alert: AllocwatchKubeletStarved
         expr: max by (cluster, node, consumer) (consumer:allocwatch_starved:share5m{critical="true"}) > 0.5
@@ -371,7 +371,7 @@ groups:
             {{ if $i }} Also by{{ else }}It is starved by{{ end }} {{ .Labels.culprit }}.
             {{- else }}No culprit can be named.{{ end }}
           description: It was starved for {{ humanizePercentage $value }} of the last 5 minutes.
-          runbook: docs/alerts.md#allocwatchkubeletstarved
+          runbook: docs/runbook.md#allocwatchkubeletstarved
 
       - alert: AllocwatchPodsStarved
         expr: count by (cluster, node) (consumer:allocwatch_starved:share5m{critical="false"} > 0.5)
@@ -386,7 +386,7 @@ groups:
             {{ if $i }} Also by{{ else }}It is starved by{{ end }} {{ .Labels.culprit }}.
             {{- else }}No culprit can be named.{{ end }}{{ end }}
           description: They wait for a CPU longer than they run, and their own limits are not the cause.
-          runbook: docs/alerts.md#allocwatchpodsstarved
+          runbook: docs/runbook.md#allocwatchpodsstarved
 
       # Stalls on memory and disks, and CPU that the hypervisor or interrupts took
 
@@ -411,7 +411,7 @@ groups:
             {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named; the disk may just be slow.{{ end }}
             {{- else }}The kubelet or the runtime on {{ $labels.node }} keeps stalling on a disk, though not at this moment.{{ end }}
           description: Probes and heartbeats can time out, and the node can go NotReady.
-          runbook: docs/alerts.md#allocwatchkubeletstalledondisk
+          runbook: docs/runbook.md#allocwatchkubeletstalledondisk
 
       - alert: AllocwatchStalled
         expr: group by (cluster, node, cause) (node_cause:allocwatch_harm:share5m > 0.5)
@@ -427,7 +427,7 @@ groups:
             {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named.{{ end }}{{ end }}
             {{- else }}Stalls ({{ $labels.cause }}) keep coming back on {{ $labels.node }}, though there is none at this moment.{{ end }}
           description: The cause is outside the victim, and is not its own limit.
-          runbook: docs/alerts.md#allocwatchstalled
+          runbook: docs/runbook.md#allocwatchstalled
 
       # Reservations
 
@@ -484,7 +484,7 @@ groups:
             {{ if eq .Labels.resource "memory" }}{{ humanize1024 .Value }}B
             {{- else if eq .Labels.resource "cpu" }}{{ printf "%.2f" .Value }} cores
             {{- else }}{{ printf "%.0f" .Value }} tasks{{ end }} on average in 15 minutes.{{ end }}
-          runbook: docs/alerts.md#allocwatchdaemonsoverreservation
+          runbook: docs/runbook.md#allocwatchdaemonsoverreservation
 
       # reservation-exceeded is the alert above.
       - alert: AllocwatchAuditFinding
@@ -502,7 +502,7 @@ groups:
           description: >-
             For the figures and the fix, run `allocwatch audit` on
             {{ range printf "last_over_time(allocwatch_audit_finding{cluster=%q, id=%q, severity!='info'}[5m]) and on (cluster, node) node_pool:allocwatch_info:max{pool=%q}" (or $labels.cluster "") $labels.id (or (or $labels.pool "") "") | printf "topk(1, %s)" | query }}{{ .Labels.node }}{{ end }}.
-          runbook: docs/alerts.md#allocwatchauditfinding
+          runbook: docs/runbook.md#allocwatchauditfinding
 
       # Storage and PIDs
 
@@ -525,7 +525,7 @@ groups:
             Largest part: {{ with .Labels.workload }}{{ reReplaceAll "/" (printf " %s/" $part.Labels.consumer_namespace) . }}{{ else }}{{ .Labels.consumer_namespace }}/{{ .Labels.consumer }}{{ end }}.
             {{- else }}No pod can be named.{{ end }}
           description: Nothing enforces this budget until the filesystem reaches its eviction threshold.
-          runbook: docs/alerts.md#allocwatchpodsoverallocatablestorage
+          runbook: docs/runbook.md#allocwatchpodsoverallocatablestorage
 
       # Images and logs fill most disks, so a pod is named only if it holds a quarter of the use.
       - record: consumer:allocwatch_storage:share
@@ -555,7 +555,7 @@ groups:
             {{ .Labels.consumer_namespace }}/{{ .Labels.consumer }} holds {{ humanizePercentage .Value }} of what is used.
             {{- else }}No pod can be named.{{ end }}
           description: That is until eviction begins or, with no threshold, until it is full.
-          runbook: docs/alerts.md#allocwatchfilesystemrunningout
+          runbook: docs/runbook.md#allocwatchfilesystemrunningout
 
       - record: consumer:allocwatch_tasks:share
         expr: |
@@ -582,7 +582,7 @@ groups:
             {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} holds {{ humanizePercentage .Value }} of the node's tasks.
             {{- else }}No consumer can be named.{{ end }}
           description: At the limit, no process or thread can start there.
-          runbook: docs/alerts.md#allocwatchpidsrunningout
+          runbook: docs/runbook.md#allocwatchpidsrunningout
 
       # The agent
 
@@ -596,7 +596,7 @@ groups:
         annotations:
           summary: The allocwatch agent on {{ $labels.node }} cannot be scraped, or has stopped measuring.
           description: Overruns and OOM kills on that node are not being reported.
-          runbook: docs/alerts.md#allocwatchagentdown
+          runbook: docs/runbook.md#allocwatchagentdown
 
       - record: job:allocwatch_targets:count
         expr: count by (cluster, job) (up{job="allocwatch"})
@@ -613,7 +613,7 @@ groups:
         annotations:
           summary: Prometheus has no target in the job allocwatch{{ with $labels.cluster }} for {{ . }}{{ end }}.
           description: Either no agent is scraped, or the job has another name.
-          runbook: docs/alerts.md#allocwatchnoagents
+          runbook: docs/runbook.md#allocwatchnoagents
 
       # One for each cause, since a cause such as an API outage reaches every node.
       - record: node_id:allocwatch_degraded:max2m
@@ -633,7 +633,7 @@ groups:
           description: >-
             Some alerts cannot fire there, or cannot name a culprit. The agent's log on
             {{ range printf "topk(1, node_id:allocwatch_degraded:max2m{cluster=%q, id=%q})" (or $labels.cluster "") $labels.id | query }}{{ .Labels.node }}{{ end }} says why.
-          runbook: docs/alerts.md#allocwatchagentdegraded
+          runbook: docs/runbook.md#allocwatchagentdegraded
 
       # Most losses matter only if they go on. One lost kill is a lost page, also if it came
       # before the first scrape, where increase() cannot see it.
@@ -651,7 +651,7 @@ groups:
         annotations:
           summary: "The allocwatch agent on {{ $labels.node }} is losing data: {{ $labels.cause }}."
           description: Use, waits or kills on that node can be missing, or have no name.
-          runbook: docs/alerts.md#allocwatchagentlosingdata
+          runbook: docs/runbook.md#allocwatchagentlosingdata
 
       # Both times are by the node's clock.
       - alert: AllocwatchUncleanEnd
@@ -667,4 +667,4 @@ groups:
             {{- else }}The allocwatch agent on {{ $labels.node }} was killed or crashed.{{ end }}
             {{- with $labels.grower }} Grew most just before: {{ . }}.{{ end }}
           description: The Node's Event has the last verdict, and the agent's history the minutes before.
-          runbook: docs/alerts.md#allocwatchuncleanend
+          runbook: docs/runbook.md#allocwatchuncleanend

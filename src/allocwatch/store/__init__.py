@@ -1,1 +1,1 @@
-"""Samples as bytes on disk. docs/recordings.md has the format."""
+"""Samples as bytes on disk. docs/reference/recordings.md has the format."""

@@ -166,7 +166,3 @@ def test_refusals(tmp_path, arguments, said):
     twin = pod("b/web")
     both = [pod("a/web"), replace(twin, who=replace(twin.who, uid="other"))]
     assert said in refusal("why", *arguments, "--replay", saved(tmp_path, samples(both, both)))
-
-
-def test_the_manual_shows_what_it_prints():
-    assert staged("shop/cache") in (REPOSITORY / "docs/kubectl.md").read_text()

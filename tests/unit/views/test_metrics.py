@@ -199,5 +199,5 @@ def test_series_are_bounded():
 
 
 def test_the_reference_in_the_docs_is_current():
-    docs = Path(__file__).parents[3] / "docs/metrics.md"
+    docs = Path(__file__).parents[3] / "docs/reference/metrics.md"
     assert docs.read_text().endswith(reference()), "run: make docs"

@@ -1,6 +1,6 @@
 """One function for each cause of harm: who is stalled by it in this interval, and because of whom.
 
-docs/method.md has the rules in words. harm.py decides what has lasted, and holds the culprit still.
+docs/how-it-decides.md has the rules. harm.py decides what has lasted, and holds the culprit still.
 calm.py says when none of them can apply, so a new cause needs a line there too.
 """
 

@@ -1,4 +1,4 @@
-"""Every metric that the agent exports. docs/metrics.md is generated from this."""
+"""Every metric that the agent exports. docs/reference/metrics.md is generated from this."""
 
 from collections.abc import Callable, Iterable
 from operator import attrgetter
