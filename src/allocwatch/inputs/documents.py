@@ -1,15 +1,16 @@
 """The files that users hand over: JSON or YAML, within stated limits."""
 
-import io
 import json
 import re
 import sys
 import unicodedata
 from collections.abc import Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import webencodings
 
 from allocwatch.model.errors import UserError
 
@@ -40,27 +41,17 @@ class Bare(str):
 def read(path: Path | None, name: str, large: bool = False) -> Document:
     """Read a file, or standard input for None. An OSError is the caller's to explain."""
     limit = MAX_LIST_BYTES if large else MAX_BYTES
-    if path is None:
-        data = sys.stdin.buffer.read(limit + 1)
-    elif path.stat().st_size > limit:
-        raise _too_large(name, limit)
-    else:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    if len(data) > limit:
-        raise _too_large(name, limit)
-    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
+        data = None if path and path.stat().st_size > limit else file.read(limit + 1)
+    if data is None or len(data) > limit:
+        raise UserError(f"{name} is over the limit of {limit >> 20}Mi. Give one node's part.")
+    text, _ = webencodings.decode(data, "utf-8")
     del data
     # A copy out of a bug report or a wiki brings colours, code fences and no-break spaces along.
-    if "\x1b" in text:
-        text = re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
+    text = re.sub(r"\x1b\[[0-9;]*[mK]", "", re.sub(r"\r\n?", "\n", text))
     if "```" in text:
         text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
     return Document(name, text.replace("\u00a0", " "))
-
-
-def _too_large(name: str, limit: int) -> UserError:
-    return UserError(f"{name} is over the limit of {limit >> 20}Mi. Give one node's part.")
 
 
 def objects(document: Document, keep_bare: bool = False) -> list[dict[str, Any]]:

@@ -179,12 +179,14 @@ def test_flags_as_they_are_pasted(flags):
         yaml.safe_dump({"kind": "ConfigMap", "data": {"kubelet": CONFIG}}),
         json.dumps({"kind": "List", "items": [{"kind": "ConfigMap", "data": {"kubelet": CONFIG}}]}),
         AS_JSON.encode("utf-16"),
+        ("\ufeff" + CONFIG.replace("\n", "\r\n")).encode("utf-16-be"),
+        ("# r\u00e9serv\u00e9\n" + CONFIG).encode("cp1252"),
         "```yaml\n" + CONFIG.replace(": ", ":\u00a0") + "```\n",
         f'{{"kubeletconfig": {AS_JSON}}}',
         AS_JSON.replace('"500m"', "0.5").replace('"kubeR', '// tuned\n"kubeR'),
         AS_JSON.replace('"1Gi"', '"1Gi",'),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_config_as_it_is_saved(text):
     clean = answer(*SMALL, "--kubelet-config", "-", stdin=CONFIG)
