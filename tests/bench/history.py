@@ -30,7 +30,6 @@ from tests.unit.store.busy_node import busy_samples
 from tests.unit.store.support import unpacked
 
 AN_HOUR, TEN_MINUTES, MIB = 720, 120, 2**20
-RELEASE = "26246a4"
 _BYTE_CODE = tempfile.TemporaryDirectory()
 
 
@@ -40,13 +39,13 @@ def _timed(call, *arguments):
     return time.process_time() - start
 
 
-def _command(*arguments, source=REPOSITORY / "src"):
+def _command(*arguments):
     """Its CPU seconds."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "allocwatch", *map(str, arguments)]
-    # Both sides run from byte code, as they do once installed.
+    # It runs from byte code, as it does once installed.
     cached = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": _BYTE_CODE.name}
-    environment = os.environ | cached | {"PYTHONPATH": source}
+    environment = os.environ | cached | {"PYTHONPATH": REPOSITORY / "src"}
     subprocess.run(command, env=environment, check=True, capture_output=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
@@ -69,23 +68,6 @@ def _medians(*commands):
     """They take turns. The first round only compiles."""
     rounds = [[command() for command in commands] for _ in range(6)]
     return map(median, zip(*rounds[1:], strict=True))
-
-
-def report(folder):
-    archive = subprocess.check_output(["git", "archive", RELEASE, "src", "bpf"], cwd=REPOSITORY)
-    subprocess.run(["tar", "-xC", folder], input=archive, check=True)
-    busy = list(busy_samples(AN_HOUR))
-    small = replace(busy[0].node, allocatable=replace(busy[0].node.allocatable, cpu=10.0))
-    for name, samples in {
-        "a busy hour": busy,
-        "an hour over Allocatable CPU": [replace(each, node=small) for each in busy],
-    }.items():
-        with closing(Recorder(str(hour := folder / "hour"), True, quick=True)) as recorder:
-            for sample in samples:
-                recorder.add(sample)
-        command = partial(_command, "report", hour)
-        ours, released = _medians(command, partial(command, source=folder / "src"))
-        show(f"report, {name} at 110 pods", ours, "s", released, RELEASE)
 
 
 def _fill(path, pods, hours):
@@ -166,7 +148,7 @@ def serve(folder):
     show("  its resident memory", memory[0], "MiB", memory[1], "serve")
 
 
-PARTS = {part.__name__: part for part in (recordings, report, week, serve)}
+PARTS = {part.__name__: part for part in (recordings, week, serve)}
 
 
 def run(names=PARTS):

@@ -12,7 +12,7 @@ from tests.testbed import CHART, REPOSITORY
 from tests.testbed.shell import CommandError, run
 from tests.testbed.tools import tool
 
-FIRST_VALUES = REPOSITORY / "tests/fixtures/releases/26246a4-values.yaml"
+RELEASED = sorted(REPOSITORY.glob("tests/fixtures/releases/*/chart.tgz"))
 RULES = "prometheusRule.enabled=true"
 
 
@@ -26,12 +26,15 @@ def alerts(*settings):
     return [rule for group in groups for rule in group["rules"] if "alert" in rule]
 
 
-def test_the_first_releases_values_install_alone_as_with_reuse_values(tmp_path):
+@pytest.mark.parametrize("released", RELEASED, ids=lambda chart: chart.parent.name)
+def test_a_releases_values_install_alone_as_with_reuse_values(released, tmp_path):
+    values = tmp_path / "values.yaml"
+    values.write_text(run(tool("helm"), "show", "values", released))
     everything = f"--set=podMonitor.enabled=true,{RULES},dashboard.enabled=true"
-    kinds = {each["kind"] for each in objects(f"--values={FIRST_VALUES}", everything)}
+    kinds = {each["kind"] for each in objects(f"--values={values}", everything)}
     assert {"DaemonSet", "PodMonitor", "PrometheusRule"} <= kinds
     chart = shutil.copytree(CHART, tmp_path / "chart")
-    shutil.copy(FIRST_VALUES, chart / "values.yaml")
+    shutil.copy(values, chart / "values.yaml")
     assert {each["kind"] for each in objects(everything, chart=chart)} == kinds
 
 
@@ -41,6 +44,7 @@ def test_the_first_releases_values_install_alone_as_with_reuse_values(tmp_path):
         ("metricLevel=pods", "metricLevel"),
         ("podMonitor.enable=true", "enable"),
         ("image.digest=abc", "digest"),
+        ("history.size=null", "size"),
         ("prometheusRule.clusterLabel=a.b", "clusterLabel"),
         ("viewer.subjects[0].name=oncall", "kind"),
         ("prometheusRule.alerts.AllocwatchStalled.for=soon", "for"),
@@ -52,6 +56,15 @@ def test_a_mistyped_value_is_refused_by_name(setting, named):
     with pytest.raises(CommandError) as refusal:
         render(RULES, setting)
     assert named in str(refusal.value).partition("\n")[2]
+
+
+def test_the_security_page_lists_every_kind_that_the_chart_creates():
+    templates = "".join(each.read_text() for each in (CHART / "templates").glob("*.yaml"))
+    viewer = objects('--set-json=viewer.subjects=[{"kind": "Group", "name": "oncall"}]')
+    kinds = {*re.findall(r"(?m)^kind: (\w+)$", templates), *(each["kind"] for each in viewer)}
+    page = (REPOSITORY / "docs/security.md").read_text()
+    section = page.partition("\n## What the chart creates\n")[2].partition("\n#")[0]
+    assert set(re.findall(r"`([A-Z][a-z]\w+)`", section)) == kinds
 
 
 def test_a_digest_takes_the_place_of_the_tag():

@@ -1,4 +1,4 @@
-"""`make dist`, published to a registry, and installed from there over the first release's chart.
+"""`make dist`, published to a registry, and installed from there over the last release's chart.
 
 It leaves the agent with the chart's defaults, running the image from the registry.
 """
@@ -19,8 +19,8 @@ from tests.testbed.release import IMAGE, make_dist, published
 from tests.testbed.shell import run, wait_for
 from tests.testbed.tools import tool
 
-#: git archive --format=tgz --prefix=allocwatch/ 26246a4:deploy/chart
-FIRST_CHART = REPOSITORY / "tests/fixtures/releases/26246a4-chart.tgz"
+#: git archive --format=tgz --prefix=allocwatch/ e187bd9:deploy/chart
+RELEASED_CHART = REPOSITORY / "tests/fixtures/releases/e187bd9/chart.tgz"
 STEM = f"allocwatch-{__version__}"
 RELEASE = ("allocwatch", f"--namespace={NAMESPACE}")
 MAX_IMAGE_MIB = 375
@@ -84,10 +84,10 @@ def uninstall(api):
     wait_for("the chart's objects to go", lambda: not api.get(*ours)["items"], every=1)
 
 
-def install_the_first_chart(api):
+def install_the_released_chart(api):
     repository, tag = AGENT.split(":")
     values = f"--set=image.repository={repository},image.tag={tag},interval=4"
-    api.helm("install", *RELEASE, FIRST_CHART, values)
+    api.helm("install", *RELEASE, RELEASED_CHART, values)
 
 
 def upgrade(network, api, release):
@@ -100,7 +100,7 @@ def upgrade(network, api, release):
     )
 
 
-def test_it_installs_by_digest_over_the_first_chart(cluster, dist, tmp_path):
+def test_it_installs_by_digest_over_the_released_chart(cluster, dist, tmp_path):
     api, agent, network = cluster.api, cluster.agent, cluster.vm.network
     programs = "bpftool --json prog show name sched_switch || echo []"
     agent.wait_ready()
@@ -109,11 +109,11 @@ def test_it_installs_by_digest_over_the_first_chart(cluster, dist, tmp_path):
     wait_for("the programs to be unloaded", lambda: not json.loads(cluster.vm.run(programs)), 30)
     assert cluster.vm.run("ls /var/lib/allocwatch"), "the history stays"
 
-    install_the_first_chart(api)
+    install_the_released_chart(api)
     # containerd reads the authorities when it first pulls.
     cluster.vm.write("/etc/ssl/certs/ca-certificates.crt", api.authority.certificate.read_text())
     with published(dist, network, api.authority, tmp_path) as release:
-        wait_for("the first chart's pod", lambda: agent.pod()["status"]["phase"] == "Running")
+        wait_for("the released chart's pod", lambda: agent.pod()["status"]["phase"] == "Running")
         upgrade(network, api, release)
         pod = agent.wait_ready()
 

@@ -1,6 +1,6 @@
 {{- $api := .Values.api }}
 {{- $kubeletCA := and $api.enabled $api.kubeletCAConfigMap }}
-{{- /* After `helm upgrade --reuse-values` from an older chart there is no such value. */}}
+{{- /* `history: null` switches it off too. */}}
 {{- $history := .Values.history | default dict }}
 {{- $hostPaths := dict "cgroup" "/sys/fs/cgroup" "proc" "/proc" "pod-logs" "/var/log/pods" }}
 apiVersion: apps/v1
@@ -69,8 +69,8 @@ spec:
             {{- end }}
             {{- if $history.enabled }}
             - --state-dir=/var/lib/allocwatch
-            - --state-size={{ $history.size | default "512Mi" }}
-            - --state-age={{ $history.age | default "7d" }}
+            - --state-size={{ $history.size }}
+            - --state-age={{ $history.age }}
             {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
@@ -132,7 +132,7 @@ spec:
           hostPath: {path: {{ quote .Values.podLogsDir }}, type: Directory}
         {{- if $history.enabled }}
         - name: history
-          hostPath: {path: {{ $history.path | default "/var/lib/allocwatch" | quote }}, type: DirectoryOrCreate}
+          hostPath: {path: {{ quote $history.path }}, type: DirectoryOrCreate}
         {{- end }}
         # In memory, so that the agent can start on a node whose disk is full.
         - name: tmp

@@ -4,7 +4,7 @@
 {{- $chained := list "AllocwatchMemoryRunningOut" "AllocwatchNodeOOM" "AllocwatchNodeSilentWhileFilling" }}
 {{- $groups := list }}
 {{- $known := list }}
-{{- $file := regexReplaceAll `\bcluster\b` (.Files.Get "files/alerts.yaml") ($values.clusterLabel | default "cluster") }}
+{{- $file := regexReplaceAll `\bcluster\b` (.Files.Get "files/alerts.yaml") $values.clusterLabel }}
 {{- range $group := (fromYaml $file).groups }}
   {{- $rules := list }}
   {{- range $rule := $group.rules }}

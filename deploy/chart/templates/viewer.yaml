@@ -1,4 +1,4 @@
-{{- with (.Values.viewer | default dict).subjects }}
+{{- with .Values.viewer.subjects }}
 {{- $subjects := . }}
 {{- $name := printf "%s-viewer" (include "allocwatch.name" $) }}
 {{- /* The ClusterRole finds the nodes, and where a pod runs or ran. The Role reaches the agents. */}}

@@ -11,7 +11,7 @@ import httpx2 as httpx
 from allocwatch.model.errors import UserError
 from allocwatch.model.samples.sample import Sample
 from allocwatch.store.format import CONTENT_TYPE
-from allocwatch.store.ranges import ALL_TIME, Span, within
+from allocwatch.store.ranges import Span
 from allocwatch.store.reader import Reader
 
 _PORT = 9753
@@ -48,8 +48,6 @@ def history(
 
     def samples(chunks: Iterator[bytes]) -> Iterator[Sample]:
         reader = Reader(chunks, f"the history from {url}")
-        # An agent of release 26246a4 knows no span, and sends all that it has.
-        reader.lines = within(reader.lines, span or ALL_TIME)
         yield from reader
         if reader.cut_off and not stop.is_set():
             raise _gone(url, "it closed the connection")
