@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from allocwatch.kube import discovery, events, kubelet_api, local, processes, remote, watch
+from allocwatch.agent import events
+from allocwatch.kube import discovery, kubelet_api, local, processes, remote, watch
 from tests.unit.kube.fake_api import FakeApi, certificate
 from tests.unit.kube.support import Folder, LiveOptions, api_node
 
