@@ -195,10 +195,11 @@ def harm(who, cause, values=0.8, **labels):
     return series("consumer_harm_ratio", values, cause=cause, critical=critical, **who, **labels)
 
 
-def memory(left, pressure=None, what="machine"):
+def memory(left, pressure=None, what="machine", low=None):
     """A node of 10Gi."""
     return [
         *agent(),
+        series("node_memory_low", low or int(isinstance(left, int) and left < 512 * MI)),
         series("node_memory_capacity_bytes", 10 * GI),
         series("node_memory_headroom_bytes", left, until=what),
         series("node_memory_headroom_bytes", 5 * GI, until="kubepods_limit"),
@@ -227,6 +228,7 @@ def memory_running_out():
         series("node_memory_capacity_bytes", turns(10 * GI, None)),
         series("node_memory_headroom_bytes", turns(256 * MI, None), until="machine"),
         series("node_memory_pressure_ratio", turns(0.3, None)),
+        series("node_memory_low", turns(1, None)),
     ]
     yield Case("scrapes that fail", flaky, said(NO_SUSPECT), 2.5)
     yield Case("full without pressure", memory(64 * MI, 0.01), quiet, 20)
@@ -242,7 +244,7 @@ def memory_running_out():
         ("falling", until(4, 512 * MI, -32 * MI), "256MiB"),
     ):
         expected = running_out(f"has {figure} of memory left. {NO_SUSPECT}")
-        yield Case(f"no PSI, {name}", memory(left), expected, 4)
+        yield Case(f"no PSI, {name}", memory(left, low=1), expected, 4)
     kubelet = harm(daemon("kubelet.service", "kube"), "memory", culprit="shop/leak")
     text = "has 1GiB of memory left. kubelet.service stalls on memory. Suspect: shop/leak."
     yield Case("the kubelet thrashes", [*memory(GI), kubelet], running_out(text), 2)
@@ -505,6 +507,7 @@ def pools():
         return [
             series("slice_tasks_budget", reserved, slice="system"),
             series("slice_tasks_overrun", 400, slice="system"),
+            *[series("node_overrun", 400, of="daemons", resource="pid")] * bool(reserved),
             series("consumer_tasks", 350, **daemon("containerd.service", "kube")),
         ]
 

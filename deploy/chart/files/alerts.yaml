@@ -167,7 +167,7 @@ groups:
       # Without PSI, only the machine's own memory counts: under 128Mi, or gone within 10 minutes.
       - record: node:allocwatch_squeezed:ratio
         expr: |
-          node:allocwatch_headroom:ratio < 0.05 and (
+          node:allocwatch_headroom:ratio and max by (cluster, node) (last_over_time(allocwatch_node_memory_low[2m])) == 1 and (
               node:allocwatch_pressure:avg2m > 0.1
             or (
                 (node:allocwatch_machine_headroom:bytes < 128 * 2^20 or predict_linear(node:allocwatch_machine_headroom:bytes[5m], 600) < 0)
@@ -444,12 +444,13 @@ groups:
           sum by (cluster, node) (rate(allocwatch_slice_memory_overrun_byte_seconds_total{slice!="kubepods"}[15m]))
             > clamp_min(max by (cluster, node) (last_over_time(allocwatch_node_memory_reserved_bytes[5m])) / 10, 16 * 2^20)
 
-      # Few nodes reserve PIDs, and the others need not.
+      # The agent counts no overrun of PIDs where none are reserved.
       - record: node_resource:allocwatch_daemon_overrun:avg15m
         labels: {resource: pid}
         expr: |
           sum by (cluster, node) (max by (cluster, node, slice) (avg_over_time(allocwatch_slice_tasks_overrun{slice!="kubepods"}[15m])))
-            > (sum by (cluster, node) (max by (cluster, node, slice) (last_over_time(allocwatch_slice_tasks_budget{slice!="kubepods"}[5m]))) > 0) / 10
+            > sum by (cluster, node) (max by (cluster, node, slice) (last_over_time(allocwatch_slice_tasks_budget{slice!="kubepods"}[5m]))) / 10
+          and on (cluster, node) last_over_time(allocwatch_node_overrun{of="daemons", resource="pid"}[15m])
 
       - record: pool_resource:allocwatch_daemon_overrun:top
         expr: |

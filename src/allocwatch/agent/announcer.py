@@ -6,12 +6,13 @@ import msgspec
 
 from allocwatch.agent.events import EventWriter
 from allocwatch.model.report import Harm, Report
+from allocwatch.model.summary.ending import Ending
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.views import advice
 from allocwatch.views.harms import describe_harm, describe_outage, subject, together
 from allocwatch.views.incidents import describe_incident
 from allocwatch.views.json_lines import line
-from allocwatch.views.last_run import Ending, describe
+from allocwatch.views.last_run import describe
 from allocwatch.views.stream import Notes
 from allocwatch.views.times import duration
 from allocwatch.views.verdict import verdict
@@ -77,8 +78,6 @@ class Announcer:
         disk = report.machine.disks.get(harm.at or "")
         lasted = f"It began {duration(max(0, report.time - min(h.since for h in harms)))} ago."
         fields = msgspec.to_builtins(harm) | {"victims": [each.victim for each in harms]}
-        if harm.culprit:
-            fields["culprit"]["waited"] = harm.culprit.share * harm.stalled
         summary = f"{describe_harm(harms, disk)} {lasted} Do: {advice.for_harm(harm)}"
         self._log(report, "harm", summary, **fields)
         if not self._events:

@@ -13,6 +13,7 @@ from allocwatch.model.budgets.kubelet import threshold
 from allocwatch.model.errors import UserError
 from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.summary.ending import Ending
 from allocwatch.model.thinning import Thinner
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.store import segments
@@ -21,7 +22,6 @@ from allocwatch.store.format import line
 from allocwatch.store.ranges import Span, Stamp
 from allocwatch.store.retention import Kept
 from allocwatch.store.unpack import Line
-from allocwatch.views.last_run import Ending
 from allocwatch.views.text import size
 
 #: Under 10, so that samples 5 s apart are synced every second time whatever their jitter.

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from allocwatch.model.errors import UserError
 from allocwatch.model.report import Report
+from allocwatch.model.summary.ending import Ending, How
 from allocwatch.model.timeline import Timeline
 from allocwatch.store import segments
 from allocwatch.store.folder import Run
 from allocwatch.store.ranges import Span, stamp_of, within
 from allocwatch.store.reader import Reader
-from allocwatch.views.last_run import Ending, How
 
 #: Growth is judged over five minutes.
 _LOOK_BACK_SECONDS = 330

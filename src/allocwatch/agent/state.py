@@ -7,9 +7,9 @@ from prometheus_client import ProcessCollector
 
 from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.summary.ending import Ending
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.store.retention import Kept
-from allocwatch.views.last_run import Ending
 from allocwatch.views.metrics.births import Births
 from allocwatch.views.metrics.exposition import exposition
 from allocwatch.views.metrics.scrape import Level, Scrape

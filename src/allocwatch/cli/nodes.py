@@ -65,7 +65,7 @@ def _from_agents(selector: str | None) -> list["NodeState"]:
     names = _chosen(selector)
     with progress("Asking", len(names), len(names) > 1) as step:
         states = from_agents(open_cluster(), names, step)
-    if all(state.reason for state in states):
+    if all(state.verdict in ("silent", "no-agent") for state in states):
         click.echo(
             "note: no agent answered. If a NetworkPolicy or a firewall keeps the API server from "
             "the pods, use --prometheus; --on still works.",

@@ -70,7 +70,7 @@ def _ask(client: httpx.Client, node: str, agent: Agent | None) -> NodeState:
     if response.status_code != 200:
         return silent(_reason(response.status_code, text))
     try:
-        return node_state(node, list(_readings(text)), _date(response))
+        return node_state(node, list(readings(text)), _date(response))
     except ValueError:
         return silent("its answer is not metrics")
 
@@ -93,7 +93,7 @@ def _reason(status: int, text: str) -> str:
     return "it has measured nothing yet" if "no interval" in text else f"status {status}"
 
 
-def _readings(text: str) -> Iterator[Reading]:
+def readings(text: str) -> Iterator[Reading]:
     # Parsing is slow, and most series are not needed.
     wanted = "\n".join(line for line in text.split("\n") if line.startswith(_WANTED))
     for family in text_string_to_metric_families(wanted):
@@ -112,27 +112,27 @@ def _date(response: httpx.Response) -> float:
 def from_prometheus(server: Prometheus, selector: str = "") -> list[NodeState]:
     """`selector` holds the user's own label matchers. No name from a node enters a query."""
     now, matchers = time.time(), selector.strip().removeprefix("{").removesuffix("}").strip(" ,")
-    readings: dict[tuple[str, str], list[Reading]] = defaultdict(list)
+    found: dict[tuple[str, str], list[Reading]] = defaultdict(list)
     for metric in METRICS:
         for series in server.at(_query(metric, matchers), now):
             if series.value and math.isfinite(value := float(series.value[1])):
-                readings[_place(series, "node")].append(Reading(metric, series.metric, value))
+                found[_place(series, "node")].append(Reading(metric, series.metric, value))
     # The chart's PodMonitor, and the scrape config in the docs, put the node into `instance`.
     up = f'max by (cluster, instance) (up{{job="allocwatch",{matchers}}}) == 0'
-    down = {_place(series, "instance") for series in server.at(up, now)} - readings.keys()
-    if not (readings or down):
+    down = {_place(series, "instance") for series in server.at(up, now)} - found.keys()
+    if not (found or down):
         raise UserError(
             f"{server.url} has no allocwatch metrics now. Check that it scrapes the agents, and "
             "check --matchers."
         )
-    several = len({cluster for cluster, _ in (*readings, *down)}) > 1
+    several = len({cluster for cluster, _ in (*found, *down)}) > 1
 
     def name(place: tuple[str, str]) -> str:
         return "/".join(filter(None, place)) if several else place[1]
 
     reason = "Prometheus cannot scrape it"
     return [
-        *(node_state(name(place), each, now) for place, each in readings.items()),
+        *(node_state(name(place), each, now) for place, each in found.items()),
         *(NodeState(node=name(place), verdict="silent", reason=reason) for place in down),
     ]
 
@@ -140,16 +140,11 @@ def from_prometheus(server: Prometheus, selector: str = "") -> list[NodeState]:
 def _query(metric: str, matchers: str) -> str:
     """The series that every node has are reduced on the server."""
     series = f"{_PREFIX}{metric}{{{matchers}}}"
-    if metric.startswith("slice_"):
-        # One series at 0 tells that the budget is known.
-        known = f"max by (cluster, node) ({series} == 0)"
-        return f"max by (cluster, node, slice) ({series} > 0) or {known}"
     if metric == "audit_finding":
         return f"max by (cluster, node, id, severity) ({series})"
     if metric == CLOCK:
         return f"max by (cluster, node) ({series})"
-    of_all = metric in ("node_memory_headroom_bytes", "node_memory_capacity_bytes")
-    return f"min by (cluster, node) ({series})" if of_all else series
+    return f"min by (cluster, node) ({series})" if metric.endswith("_headroom_bytes") else series
 
 
 def _place(series: Series, label: str) -> tuple[str, str]:

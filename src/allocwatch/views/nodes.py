@@ -48,7 +48,8 @@ def _trouble(state: NodeState) -> Iterator[str]:
         yield f"the {role} {'was' if how == 'restarted' else 'is'} {how}"
     if state.harms:
         harm, more = state.harms[0], len({each.victim for each in state.harms}) - 1
-        told = f"{harm.victim} loses {per_second(harm.stalled)} {_CAUSES[harm.cause]}"
+        how = _CAUSES.get(harm.cause, f"to {harm.cause}")
+        told = f"{harm.victim} loses {per_second(harm.stalled)} {how}"
         yield (
             told
             + f", culprit {harm.culprit}" * bool(harm.culprit)

@@ -37,6 +37,11 @@ def headroom(scrape: Scrape) -> Iterator[Row]:
         yield (until,), getattr(scrape.report.machine.headroom, until)
 
 
+def memory_low(scrape: Scrape) -> Iterator[Row]:
+    if (left := scrape.report.machine.headroom).first:
+        yield (), float(left.low)
+
+
 def grower(scrape: Scrape) -> Iterator[Row]:
     if who := scrape.report.machine.memory_grower:
         yield label_of(who), who.bytes

@@ -10,9 +10,10 @@ from allocwatch.model.budgets.node import RESOURCES
 from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.labels import Label, label_of
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.summary.ending import Ending
+from allocwatch.model.summary.node_verdict import NodeVerdict, judge_node
 from allocwatch.model.totals.ledger import RETENTION_SECONDS, Ledger, Totals
 from allocwatch.store.retention import Kept
-from allocwatch.views.last_run import Ending
 
 Level = Literal["default", "pods"]
 
@@ -55,6 +56,10 @@ class Scrape:
         other = copy(self)
         other.earlier = earlier
         return other
+
+    @cached_property
+    def verdict(self) -> NodeVerdict:
+        return judge_node(self.report, self.ledger)
 
     @cached_property
     def subjects(self) -> list[Subject]:

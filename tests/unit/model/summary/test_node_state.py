@@ -1,0 +1,84 @@
+"""`nodes` reads the agent's verdict off its metrics, and it is the one that `top` gives."""
+
+import pytest
+from msgspec.structs import replace
+
+from allocwatch.clients.survey import readings
+from allocwatch.model.budgets.node import NodeInfo, Resources
+from allocwatch.model.report import Headroom
+from allocwatch.model.summary.node_state import node_state
+from allocwatch.model.totals.ledger import Ledger, advance
+from allocwatch.views.metrics.exposition import exposition
+from allocwatch.views.metrics.scrape import Scrape
+from allocwatch.views.nodes import what
+from allocwatch.views.verdict import verdict
+from tests.unit.samples import GI, MI, daemon, node, pod, report_of, samples
+from tests.unit.views.verdicts import CRASHING, KUBELET, WEB, harm, judged, kill
+
+
+def metrics(report):
+    return exposition(
+        Scrape(samples([])[-1], report, advance(Ledger(), report), "default")
+    ).decode()
+
+
+def state_of(report, text=None):
+    return node_state("node1", readings(text or metrics(report)), report.time)
+
+
+@pytest.mark.parametrize(
+    ("expected", "report"),
+    [
+        ("outage", judged(outages=(CRASHING,), harms=(harm(WEB),))),
+        ("ok", judged(outages=(replace(CRASHING, state="restarted"),))),
+        ("harm", judged(harms=(harm(WEB),), incidents=(kill(WEB),))),
+        ("killed", judged(incidents=(kill(WEB),))),
+        ("killed", judged(incidents=(kill(WEB, None),))),
+        ("killed", judged(incidents=(kill(KUBELET, "daemon"),))),
+        ("ok", judged(incidents=(kill(WEB, "container"),))),
+        ("over", report_of(pod("a", 3.9))),
+        ("unknown", report_of(pod("a", 3.9), info=NodeInfo())),
+    ],
+)
+def test_the_gravest_thing_is_the_verdict(expected, report):
+    assert state_of(report).verdict == expected
+
+
+@pytest.mark.parametrize(("left", "low"), [(GI, True), (10 * MI, False)])
+def test_the_agent_alone_says_whether_headroom_is_low(left, low):
+    report = judged(machine={"headroom": Headroom(machine=left, first="machine", low=low)})
+    assert state_of(report).verdict == ("low-memory" if low else "ok")
+    assert f'allocwatch_node_memory_low{{node="node1"}} {low:d}' in metrics(report)
+
+
+@pytest.mark.parametrize("reserved", [0, 1000])
+def test_daemons_are_over_on_pids_only_where_some_are_reserved(reserved):
+    info = node(
+        reserved=Resources(0.5, 2 * GI, pid=reserved),
+        kube_reserved=Resources(0.25, GI, pid=0),
+        system_reserved=Resources(0.25, GI, pid=reserved),
+    )
+    report = report_of(daemon("forker.service", pids=5000), info=info)
+    told = (state_of(report).verdict, what(state_of(report)), verdict(report))
+    assert told == (
+        (
+            "over",
+            "daemons are over by 4000 tasks",
+            "Daemons are 4000 tasks over their reservation: forker.service.",
+        )
+        if reserved
+        else ("ok", "", "Everyone is within budget.")
+    )
+
+
+@pytest.mark.parametrize("change", [("node_verdict", "node_other"), ('"harm"', '"novel"')])
+def test_an_agent_of_another_version_is_unknown_and_never_ok(change):
+    report = judged(harms=(harm(WEB),))
+    state = state_of(report, metrics(report).replace(*change))
+    assert (state.verdict, "same version" in what(state)) == ("unknown", True)
+
+
+def test_a_cause_of_a_later_version_is_still_shown():
+    report = judged(harms=(harm(WEB, "disk"),))
+    state = state_of(report, metrics(report).replace('cause="disk"', 'cause="gremlins"'))
+    assert what(state).startswith("shop/web loses 900 ms/s ")
