@@ -9,9 +9,9 @@ from itertools import chain
 from typing import NamedTuple
 
 from allocwatch.model.samples.sample import Sample
-from allocwatch.store.format import END_OF_FRAME, Packer, frame, header, line, lines_of
+from allocwatch.store.format import END_OF_FRAME, HEADER, Packer, frame, header, line, lines_of
 from allocwatch.store.ranges import Span, Stamp, is_covered, stamp_of, within
-from allocwatch.store.unpack import Line, Unpacker
+from allocwatch.store.unpack import Line, Unpacker, is_header
 
 #: It holds this long, or as much longer as fits in `_MIN_BYTES`.
 MIN_SECONDS = 1200
@@ -84,10 +84,23 @@ class History:
         packer = Packer(lasting=True, quick=True)
         latest: Stamp | None = None
         newer = Unpacker(self._in_memory(math.inf))
-        for text in within(chain(self._older(span) if self._older else (), newer), span):
+        read_under = sent_under = HEADER
+
+        def noting_headers(lines: Iterator[Line]) -> Iterator[Line]:
+            nonlocal read_under
+            for each in lines:
+                read_under = each if isinstance(each, bytes) and is_header(each) else read_under
+                yield each
+
+        both = chain(self._older(span) if self._older else (), newer)
+        for text in within(noting_headers(both), span):
             stamp = stamp_of(text)
             if stamp and isinstance(text, bytes) and not (latest and is_covered(stamp, latest)):
                 latest = stamp
+                # After a rollback the disk has a later release's samples. The reader must know.
+                if read_under != sent_under:
+                    sent_under = read_under
+                    yield packer.finish() + frame(sent_under + b"\n")
                 yield packer.pack(text + b"\n")
         yield packer.finish()
 

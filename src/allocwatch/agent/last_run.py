@@ -12,7 +12,7 @@ from allocwatch.model.timeline import Timeline
 from allocwatch.store import segments
 from allocwatch.store.folder import Run
 from allocwatch.store.ranges import Span, stamp_of, within
-from allocwatch.store.reader import Reader
+from allocwatch.store.reader import Reader, checked
 
 #: Growth is judged over five minutes.
 _LOOK_BACK_SECONDS = 330
@@ -47,6 +47,6 @@ def _last_report(run: Run, folder: Path, starved_after: float) -> Report | None:
         return None
     span = Span(since=times[-1] - _LOOK_BACK_SECONDS)
     reader = Reader((), str(folder), one_node=False)
-    reader.lines = within(segments.read(segments.touching(found, span)), span)
+    reader.lines = within(checked(segments.read(segments.touching(found, span)), str(folder)), span)
     samples = (sample for sample in reader if sample.started == run.started)
     return next(iter(deque(Timeline(starved_after).reports(samples), maxlen=1)), None)

@@ -1,5 +1,6 @@
 """What the agent answers."""
 
+import threading
 from collections.abc import Mapping
 from http import HTTPStatus
 
@@ -10,6 +11,9 @@ from allocwatch.model.errors import UserError
 from allocwatch.store import format
 from allocwatch.store.ranges import Span
 from allocwatch.views.metrics.exposition import CONTENT_TYPE
+
+#: Reading history takes about 7 MiB for each request.
+_READERS = 3
 
 
 def _unavailable(why: str) -> Answer:
@@ -46,5 +50,5 @@ def routes(state: State, history: History) -> dict[str, Route]:
         "/healthz": Route(healthz, public=True),
         "/readyz": Route(readyz, public=True),
         "/stream": Route(stream),
-        "/history": Route(recent),
+        "/history": Route(recent, turns=threading.Semaphore(_READERS)),
     }

@@ -4,13 +4,14 @@ waitress and cheroot limit connections only in all, so one peer could shut out t
 """
 
 import io
-import ipaddress
 import re
 import socket
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
@@ -20,13 +21,16 @@ from urllib.parse import parse_qsl, urlsplit
 from allocwatch.kernel.files import allow_descriptors
 from allocwatch.model.errors import UserError
 
-#: One peer cannot take every connection, and so shut out the kubelet's probes.
+#: At either limit an old connection makes way, so that nobody can shut out the kubelet's probes.
 _MAX_CONNECTIONS_PER_PEER = 64
 _MAX_CONNECTIONS = 192
+#: Those that were told to make way, and whose threads have yet to notice.
+_MAX_LEAVING = 16
 #: Every connection, and what measuring needs beside them.
 _MIN_OPEN_FILES = _MAX_CONNECTIONS + 64
 _ACCEPT_PAUSE_SECONDS = 0.1
 _CLIENT_TIMEOUT_SECONDS = 10
+_TURN_SECONDS = 20
 _MAX_REQUEST_BYTES = 8192
 PEER = ":peer"
 _END_OF_HEAD = re.compile(rb"\n\r?\n")
@@ -45,6 +49,8 @@ class Route(NamedTuple):
     answer: Callable[[Mapping[str, str]], Answer]
     #: Whether peers other than loopback may ask.
     public: bool = False
+    #: For answers that take much memory: a request waits for its turn, and holds it to the end.
+    turns: threading.Semaphore | None = None
 
 
 def parse_address(listen: str) -> tuple[str, int]:
@@ -57,11 +63,8 @@ def parse_address(listen: str) -> tuple[str, int]:
 
 
 def is_loopback(host: str) -> bool:
-    try:
-        address = ipaddress.ip_address(host)
-    except ValueError:
-        return host == "localhost"
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+    """Not all of 127.0.0.0/8: Istio's sidecar passes on anyone's requests from 127.0.0.6."""
+    return host in ("localhost", "127.0.0.1", "::1", "::ffff:127.0.0.1")
 
 
 class Server(ThreadingTCPServer):
@@ -80,8 +83,12 @@ class Server(ThreadingTCPServer):
                 "Raise it with ulimit -n, or LimitNOFILE= in its unit."
             )
         self.routes = routes
+        #: The oldest first, each with its peer.
         self._connections: dict[socket.socket, str] = {}
-        self._counting = threading.Lock()
+        self._leaving: set[socket.socket] = set()
+        #: Those that get samples, which only loopback can ask for. They never make way.
+        self.private: set[socket.socket] = set()
+        self._counting = threading.Condition()
         if ":" in host or (not host and socket.has_dualstack_ipv6()):
             self.address_family = socket.AF_INET6
         try:
@@ -108,16 +115,35 @@ class Server(ThreadingTCPServer):
     def verify_request(self, request: Any, client_address: Any) -> bool:
         peer = client_address[0]
         with self._counting:
-            peers = list(self._connections.values())
-            if len(peers) >= _MAX_CONNECTIONS or peers.count(peer) >= _MAX_CONNECTIONS_PER_PEER:
-                return False
+            peers = Counter(self._connections.values())
+            own = peers[peer] >= _MAX_CONNECTIONS_PER_PEER
+            if own or peers.total() >= _MAX_CONNECTIONS:
+                crowding = [peer] if own else [each for each, _ in peers.most_common()]
+                if not any(map(self._make_way, crowding)):
+                    return False
             self._connections[request] = peer
             return True
+
+    def _make_way(self, peer: str) -> bool:
+        own = (each for each, its in self._connections.items() if its == peer)
+        oldest = next((each for each in own if each not in self.private), None)
+        if oldest is None or not self._counting.wait_for(
+            lambda: len(self._leaving) < _MAX_LEAVING, _ACCEPT_PAUSE_SECONDS
+        ):
+            return False
+        if self._connections.pop(oldest, None):
+            self._leaving.add(oldest)
+            with suppress(OSError):
+                oldest.shutdown(socket.SHUT_RDWR)
+        return True
 
     def close_request(self, request: Any) -> None:
         """Called for every connection, also one whose thread could not start."""
         with self._counting:
             self._connections.pop(request, None)
+            self._leaving.discard(request)
+            self.private.discard(request)
+            self._counting.notify()
         super().close_request(request)
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -149,16 +175,17 @@ class _Handler(BaseHTTPRequestHandler):
         """Standard error is for what an operator must read."""
 
     def do_GET(self) -> None:
-        body, content_type, status = self._answer()
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        if isinstance(body, bytes):
-            self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        for chunk in [body] if isinstance(body, bytes) else body:
-            self.wfile.write(chunk)
+        with ExitStack() as held:
+            body, content_type, status = self._answer(held)
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            if isinstance(body, bytes):
+                self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            for chunk in [body] if isinstance(body, bytes) else body:
+                self.wfile.write(chunk)
 
-    def _answer(self) -> Answer:
+    def _answer(self, held: ExitStack) -> Answer:
         try:
             url = urlsplit(self.path)
             route = self.server.routes.get(url.path)
@@ -170,6 +197,13 @@ class _Handler(BaseHTTPRequestHandler):
             if not (route.public or (is_loopback(self.client_address[0]) and is_loopback(named))):
                 text = b"This answers on loopback only. Use kubectl port-forward or exec.\n"
                 return Answer(text, status=HTTPStatus.FORBIDDEN)
+            if not route.public:
+                self.server.private.add(self.connection)
+            if route.turns:
+                if not route.turns.acquire(timeout=_TURN_SECONDS):
+                    text = b"It is busy with other requests for its history. Try again.\n"
+                    return Answer(text, status=HTTPStatus.SERVICE_UNAVAILABLE)
+                held.callback(route.turns.release)
             return route.answer(dict(parse_qsl(url.query)) | {PEER: self.client_address[0]})
         except (UserError, ValueError) as error:
             return Answer(f"{error}\n".encode(), status=HTTPStatus.BAD_REQUEST)

@@ -106,6 +106,8 @@ def _check(url: str, response: httpx.Response) -> None:
             f"{url} refuses: an agent gives samples to loopback only. "
             f"Run `{_FORWARD}`, and connect to localhost:{_PORT}."
         )
+    if status == httpx.codes.SERVICE_UNAVAILABLE and response.headers.get("Server") == "allocwatch":
+        raise UserError(f"The agent at {url} is busy with other requests for history. Try again.")
     if status != httpx.codes.OK or response.headers.get("Content-Type") != CONTENT_TYPE:
         raise UserError(
             f"{url} is not an allocwatch agent: it answers with status {status} and "

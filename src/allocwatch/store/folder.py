@@ -14,7 +14,7 @@ from allocwatch.store.ranges import Stamp
 from allocwatch.store.segments import Segment
 
 SEGMENT_SECONDS = 600
-#: Kept even on a disk that is short: the minutes before an eviction are the evidence for it.
+#: Taken even on a disk that is short: the minutes before an eviction are the evidence for it.
 MIN_BYTES = 16 * 2**20
 #: A small folder has small segments, so that little is lost when the oldest goes.
 _MIN_SEGMENTS = 16
@@ -81,7 +81,7 @@ class Folder:
         self._files: dict[Segment, int] = {}
         self._finished = retention.Kept()
         self._open: _Open | None = None
-        self._number = 0
+        self._number = self._largest = 0
         #: Lower than the limit while the disk is short of space.
         self.allowed = limits.size
 
@@ -136,10 +136,13 @@ class Folder:
         return status.f_blocks * status.f_frsize, status.f_bavail * status.f_frsize
 
     def leave_room(self, spare: int) -> None:
-        """The folder may grow by `spare` bytes, which can be negative."""
-        self.allowed = min(self._limits.size, max(MIN_BYTES, self.kept.bytes + spare))
-        if self.kept.bytes > self.allowed:
-            self._prune(0)
+        """The folder may grow by `spare` bytes. If that is negative, it stays as large as it is.
+
+        Whatever fills the disk would take the space within moments, and the evidence would be gone.
+        """
+        self._largest = max(self._largest, self.kept.bytes)
+        room = max(MIN_BYTES, self._largest, self.kept.bytes + spare)
+        self.allowed = min(self._limits.size, room)
 
     def append(self, entry: Entry) -> None:
         stamp, now = entry.stamp, self._open

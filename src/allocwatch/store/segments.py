@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import groupby, product
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
 from allocwatch.store.ranges import Span, stamp_of
-from allocwatch.store.unpack import Damage, LimitError, Line, Unpacker
+from allocwatch.store.unpack import Damage, LimitError, Line, Unpacker, is_header
 
 #: `open` is being written, or was when its agent died. `notable` is whole, and is near an incident
 #: or a harm. `thinned` has the same number and times as the whole one that it can stand in for.
@@ -22,6 +23,8 @@ _NAME = re.compile(
     r"-(open|whole|notable|thinned)\.jsonl\.zst"
 )
 _CHUNK = 2**16
+#: An archive keeps the last copy of an open file beside the finished ones.
+_RANK = {"open": 0, "thinned": 1, "whole": 2, "notable": 3}
 
 
 class Segment(NamedTuple):
@@ -32,6 +35,8 @@ class Segment(NamedTuple):
     kind: Kind
     folder: Path
     name: str
+    #: From `find`: the name of the thinned file that can stand in for it.
+    twin: str | None = None
 
     @classmethod
     def named(cls, folder: Path, number: int, start: float, end: float, kind: Kind) -> "Segment":
@@ -60,8 +65,34 @@ def listing(folder: Path) -> Iterator[Segment]:
 
 def find(folder: Path) -> list[Segment]:
     """In order, each stretch of time once: whole if that is still there."""
-    ranked = sorted(listing(folder), key=lambda each: (each.number, each.kind != "thinned"))
-    return list({each.number: each for each in ranked}.values())
+    best: dict[tuple[int, float], Segment] = {}
+    for each in sorted(listing(folder), key=lambda each: _RANK[each.kind]):
+        if lesser := best.get(key := (each.number, each.start)):
+            each = each._replace(twin=lesser.name if lesser.kind == "thinned" else lesser.twin)
+        best[key] = each
+    return [each for series in _series(best.values()) for each in series]
+
+
+def _series(segments: Iterable[Segment]) -> list[list[Segment]]:
+    """Runs of consecutive numbers, the earliest first.
+
+    A node that takes over the name of another, or whose folder was emptied, counts from 1 again.
+    """
+    found: list[list[Segment]] = []
+    growing: list[list[Segment]] = []
+    for number, group in groupby(sorted(segments, key=lambda s: s[:2]), lambda s: s.number):
+        left = list(group)
+        pairs = product((each for each in growing if each[-1].number == number - 1), left)
+        growing = []
+        for series, each in sorted(pairs, key=lambda pair: abs(pair[1].start - pair[0][-1].end)):
+            if each in left and series[-1].number < number:
+                left.remove(each)
+                series.append(each)
+                growing.append(series)
+        begun = [[each] for each in left]
+        found += begun
+        growing += begun
+    return sorted(found, key=lambda series: series[0].start)
 
 
 def touching(segments: Sequence[Segment], span: Span) -> list[Segment]:
@@ -84,12 +115,32 @@ def read(
     segments: Iterable[Segment], progress: Callable[[int], None] | None = None
 ) -> Iterator[Line]:
     for segment in segments:
-        try:
-            yield from Unpacker(_chunks(segment, progress))
-        except PermissionError:
-            raise
-        except (OSError, LimitError) as error:
-            yield Damage(f"{segment.name}: {getattr(error, 'strerror', None) or error}")
+        if segment.twin:
+            twin = segment._replace(kind="thinned", name=segment.twin)
+            if not _is_intact(segment) and _is_intact(twin):
+                segment = twin
+        yield from _lines(segment, progress)
+
+
+def _is_intact(segment: Segment) -> bool:
+    return not any(isinstance(line, Damage) for line in _lines(segment, None))
+
+
+def _lines(segment: Segment, progress: Callable[[int], None] | None) -> Iterator[Line]:
+    unpacker, empty = Unpacker(_chunks(segment, progress)), True
+    try:
+        for line in unpacker:
+            empty = empty and isinstance(line, bytes) and is_header(line)
+            yield line
+    except PermissionError:
+        raise
+    except (OSError, LimitError) as error:
+        yield Damage(f"{segment.name}: {getattr(error, 'strerror', None) or error}")
+        return
+    # A file with no twin may end where its agent died.
+    finished = segment.twin or segment.kind == "thinned"
+    if (empty and segment.kind != "open") or (unpacker.cut_off and finished):
+        yield Damage(f"{segment.name} is {'empty' if empty else 'cut short'}")
 
 
 def _chunks(segment: Segment, progress: Callable[[int], None] | None) -> Iterator[bytes]:
@@ -97,7 +148,7 @@ def _chunks(segment: Segment, progress: Callable[[int], None] | None) -> Iterato
         stream = segment.path.open("rb")
     except FileNotFoundError:
         # The agent has finished or thinned it since the folder was listed.
-        now = (each for each in find(segment.folder) if each.number == segment.number)
+        now = (each for each in find(segment.folder) if each[:2] == segment[:2])
         stream = next(now, segment).path.open("rb")
     with stream:
         while chunk := stream.read(_CHUNK):

@@ -14,11 +14,12 @@ from allocwatch.agent.history import History
 from allocwatch.agent.log import Log
 from allocwatch.agent.loop import run
 from allocwatch.agent.state import State
+from allocwatch.model.errors import UserError
 from allocwatch.model.samples.sample import Machine
 from allocwatch.model.timeline import Timeline
 from allocwatch.store.folder import Folder, Limits
-from allocwatch.store.format import line
-from allocwatch.store.ranges import ALL_TIME
+from allocwatch.store.format import frame, line, zstd
+from allocwatch.store.ranges import ALL_TIME, Span
 from allocwatch.views.last_run import describe
 from tests.kernel.commands import until
 from tests.unit.samples import GI, MI, node, pod, samples
@@ -64,6 +65,21 @@ def test_history_reaches_through_memory_to_the_disk_and_to_the_last_agent(tmp_pa
         until(lambda: len(held(second)) == 251)
         assert unpacked(b"".join(history.recent(float("inf")))) == STEADY[:50] + later
         assert unpacked(b"".join(history.recent(600))) == later[-121:]
+
+
+def test_a_file_of_a_later_format_is_served_as_that(tmp_path):
+    with closing(recording(tmp_path)) as first:
+        feed(first, STEADY[:50])
+    for file in tmp_path.glob("*.zst"):
+        lines = zstd.decompress(file.read_bytes())
+        file.write_bytes(frame(lines.replace(b'"version":1', b'"version":2')))
+    later = next_run(STEADY[:10])
+    with closing(recording(tmp_path)) as second:
+        history = History(older=second.read)
+        feed(second, later, history)
+        with pytest.raises(UserError, match="format version 2"):
+            unpacked(b"".join(history.between(ALL_TIME)))
+        assert unpacked(b"".join(history.between(Span(since=later[0].time)))) == later
 
 
 def test_a_hung_disk_costs_history_and_is_reported(tmp_path, monkeypatch):

@@ -1,6 +1,11 @@
+import socket
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from http.client import HTTPConnection
 from unittest import mock
+from urllib.request import urlopen
 
 import pytest
 
@@ -12,6 +17,7 @@ from allocwatch.agent.state import State
 from allocwatch.model.errors import UserError
 from allocwatch.model.timeline import Timeline
 from tests.unit.samples import pod, samples
+from tests.unit.store.support import serving
 
 
 @pytest.fixture
@@ -72,13 +78,45 @@ def test_a_connection_whose_thread_cannot_start_frees_its_place(agent):
     assert agent[1]("/healthz") == 200
 
 
+@pytest.mark.parametrize("peers", [["127.0.0.1"], ["127.0.0.2", "127.0.0.3", "127.0.0.4"]])
+def test_peers_that_hold_every_connection_do_not_shut_out_a_probe(peers):
+    with serving(routes(State(5, "default"), History())) as address, ExitStack() as stack:
+        host, port = address.split(":")
+        for peer in peers * 70:
+            stack.enter_context(socket.create_connection((host, port), source_address=(peer, 0)))
+        with urlopen(f"http://{address}/healthz", timeout=5) as response:
+            assert response.status == 200
+
+
+def test_requests_for_history_take_turns():
+    reading, most = [], []
+
+    def older(_):
+        reading.append(1)
+        time.sleep(0.02)
+        most.append(len(reading))
+        reading.pop()
+        yield from ()
+
+    def status(_):
+        with urlopen(f"http://{address}/history") as response:
+            return response.read() and response.status
+
+    with serving(routes(State(5, "default"), History(older=older))) as address:
+        assert set(ThreadPoolExecutor(30).map(status, range(30))) == {200}
+    assert max(most) <= 3
+
+
 def test_a_foreign_host_name_does_not_reach_the_stream(agent):
     assert agent[1]("/stream", Host="rebound.example") == 403
 
 
 @pytest.mark.parametrize(
     ("host", "expected"),
-    [("127.0.0.1", True), ("::1", True), ("::ffff:127.0.0.1", True), ("::ffff:192.0.2.1", False)],
+    [
+        *(("127.0.0.1", True), ("::1", True), ("::ffff:127.0.0.1", True)),
+        *(("::ffff:192.0.2.1", False), ("127.0.0.6", False), ("::ffff:127.0.0.6", False)),
+    ],
 )
 def test_loopback(host, expected):
     assert module.is_loopback(host) is expected

@@ -65,15 +65,45 @@ def test_a_range_reads_only_the_segments_near_it(tmp_path, monkeypatch):
     touched, chunks = [], segments._chunks
     monkeypatch.setattr(segments, "_chunks", lambda s, p: touched.append(s.number) or chunks(s, p))
     assert read(tmp_path, Span(SAMPLES[100].time - 1, SAMPLES[119].time + 1)) == SAMPLES[99:121]
-    assert touched == [13, 5, 6, 7], "the last one tells when the recording ends"
+    assert list(dict.fromkeys(touched)) == [13, 5, 6, 7], (
+        "the last one tells when the recording ends"
+    )
 
 
 def test_a_ruined_segment_costs_only_itself(tmp_path):
     with opened(tmp_path) as folder:
         write(folder, SAMPLES[:60])
-    segments.find(tmp_path)[1].path.write_bytes(b"noise" * 100)
+    for file in tmp_path.glob("00000002-*"):
+        file.write_bytes(b"noise" * 100)
     assert read(tmp_path) == SAMPLES[:20] + SAMPLES[40:60]
     assert "Missing: 10 min 30 s, from 2027-01-15 08:09:30" in run("report", tmp_path).stderr
+
+
+@pytest.mark.parametrize("harm", [lambda b: b"", lambda b: b[:-900], lambda b: b[:900] + b[950:]])
+def test_a_damaged_segment_is_read_from_its_twin(tmp_path, harm):
+    with opened(tmp_path) as folder:
+        write(folder, SAMPLES[:60])
+    whole = segments.find(tmp_path)[1].path
+    whole.write_bytes(harm(whole.read_bytes()))
+    assert read(tmp_path) == SAMPLES[:60]
+
+
+@pytest.mark.parametrize(("number", "when"), [(1, "before"), (3, "after")])
+def test_an_empty_first_or_last_segment_is_noted(tmp_path, number, when):
+    with opened(tmp_path) as folder:
+        write(folder, SAMPLES[:60])
+    for file in tmp_path.glob(f"{number:08d}-*"):
+        file.write_bytes(b"")
+    assert f"is empty). Missing: whatever came {when}" in run("report", tmp_path).stderr
+
+
+@pytest.mark.parametrize("first", [40, 60, 100])
+def test_two_runs_that_both_count_from_one_are_both_read(tmp_path, first):
+    for name, samples in (("a", SAMPLES[:first]), ("b", SAMPLES[100:160])):
+        with opened(tmp_path / name) as folder:
+            write(folder, samples)
+        shutil.copytree(tmp_path / name, tmp_path / "both", dirs_exist_ok=True)
+    assert read(tmp_path / "both") == SAMPLES[:first] + SAMPLES[100:160]
 
 
 def test_a_segment_that_is_thinned_while_it_is_read_is_read_thinned(tmp_path):
@@ -98,16 +128,16 @@ def test_the_size_holds_at_every_moment_and_other_files_are_left_alone(tmp_path)
     assert (tmp_path / "notes.jsonl.zst").exists()
 
 
-def test_space_is_given_back_down_to_the_last_minutes(tmp_path, monkeypatch):
+def test_on_a_full_disk_it_stops_growing_and_does_not_shrink(tmp_path, monkeypatch):
     monkeypatch.setattr(folders, "MIN_BYTES", 50_000)
     with opened(tmp_path) as folder:
-        write(folder, SAMPLES)
+        write(folder, SAMPLES[:160])
         before = used(tmp_path)
-        folder.leave_room(-40_000)
-        assert 50_000 < used(tmp_path) <= before - 40_000 + 4096
-        folder.leave_room(-(10**12))
-        assert used(tmp_path) <= 50_000 + 4096
-    assert read(tmp_path)[-20:] == SAMPLES[-20:]
+        for sample in SAMPLES[160:]:
+            folder.leave_room(-(10**12))
+            write(folder, [sample])
+            assert 0.7 * before < used(tmp_path) <= before + 4096
+    assert read(tmp_path)[-120:] == SAMPLES[-120:]
 
 
 @pytest.mark.parametrize("jump", [-10 * 365 * DAY, -HOUR, 30, HOUR, 10 * 365 * DAY])
