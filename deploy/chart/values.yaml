@@ -35,6 +35,20 @@ history:
   size: 512Mi
   age: 7d
 
+# A copy of that history in object storage, which outlives the node. It is off until there is a URL.
+archive:
+  # s3://BUCKET/PREFIX, gs://BUCKET/PREFIX or az://CONTAINER/PREFIX. Give each cluster its own prefix.
+  url: ""
+  # Settings that are no secret: {AWS_REGION: eu-west-1, AWS_ENDPOINT: https://minio.example}
+  env: {}
+  # Without workload identity: a Secret whose keys become the environment, such as
+  # AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
+  secret: ""
+
+serviceAccount:
+  # For workload identity: {eks.amazonaws.com/role-arn: arn:aws:iam::111122223333:role/allocwatch}
+  annotations: {}
+
 # The kubelet's podLogsDir.
 podLogsDir: /var/log/pods
 # Serve on the node's own addresses, so that metrics do not depend on the pod network.

@@ -150,3 +150,20 @@ def test_the_viewer_reaches_pods_only_in_the_agents_namespace():
     }
     assert viewer["Role"]["metadata"]["namespace"] == "ops"
     assert viewer["RoleBinding"]["subjects"] == viewer["ClusterRoleBinding"]["subjects"] == subjects
+
+
+def test_the_archive_is_off_until_it_has_a_url_and_takes_credentials_both_ways():
+    assert "archive" not in json.dumps(pod_spec(render()))
+    found = render(
+        "archive.url=s3://history/prod",
+        "archive.secret=bucket-keys",
+        "archive.env.AWS_REGION=eu-west-1",
+        "serviceAccount.annotations.role=writer",
+    )
+    agent = container(found)
+    assert "--archive=s3://history/prod" in agent["args"]
+    assert {"name": "AWS_REGION", "value": "eu-west-1"} in agent["env"]
+    assert agent["envFrom"][0]["secretRef"]["name"] == "bucket-keys"
+    assert found["ServiceAccount"]["metadata"]["annotations"] == {"role": "writer"}
+    with pytest.raises(CommandError, match=r"needs history\.enabled"):
+        render("archive.url=s3://history", "history.enabled=false")

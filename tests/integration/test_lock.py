@@ -58,7 +58,7 @@ def test_the_images_packages_have_wheels_with_those_hashes(machine, python, tmp_
     run(
         *(sys.executable, "-m", "pip", "download", "--only-binary=:all:"),
         *("--require-hashes", "--no-deps"),
-        *(f"--platform=manylinux{libc}_{machine}" for libc in ("2014", "_2_28")),
+        *(f"--platform=manylinux{libc}_{machine}" for libc in ("2014", "_2_24", "_2_28")),
         *(f"--python-version={python}", f"--dest={tmp_path}"),
         *(f"--requirement={FOLDER}/{name}.txt" for name in ("runtime", "build")),
     )

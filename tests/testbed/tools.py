@@ -11,6 +11,7 @@ from tests.testbed.shell import run
 KUBERNETES = ("kubernetes-server=1.34", "kubernetes-node=1.34", "kubernetes-client=1.34", "etcd")
 PACKAGES = {
     "actionlint": ("actionlint",),
+    "weed": ("seaweedfs",),
     "syft": ("syft",),
     "helm": ("kubernetes-helm",),
     "prometheus": ("prometheus",),

@@ -2,6 +2,10 @@
 {{- $kubeletCA := and $api.enabled $api.kubeletCAConfigMap }}
 {{- /* `history: null` switches it off too. */}}
 {{- $history := .Values.history | default dict }}
+{{- $archive := .Values.archive | default dict }}
+{{- if and $archive.url (not $history.enabled) }}
+{{- fail "archive.url copies the history on disk, so it needs history.enabled" }}
+{{- end }}
 {{- $hostPaths := dict "cgroup" "/sys/fs/cgroup" "proc" "/proc" "pod-logs" "/var/log/pods" }}
 apiVersion: apps/v1
 kind: DaemonSet
@@ -72,6 +76,9 @@ spec:
             - --state-size={{ $history.size }}
             - --state-age={{ $history.age }}
             {{- end }}
+            {{- with $archive.url }}
+            - --archive={{ . }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -80,6 +87,15 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: spec.nodeName
+            {{- range $name, $value := $archive.env }}
+            - name: {{ quote $name }}
+              value: {{ quote $value }}
+            {{- end }}
+          {{- with $archive.secret }}
+          envFrom:
+            # A Secret that is missing must not keep the node from being watched.
+            - secretRef: {name: {{ quote . }}, optional: true}
+          {{- end }}
           ports:
             - name: metrics
               containerPort: {{ .Values.port }}

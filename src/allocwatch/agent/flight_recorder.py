@@ -43,7 +43,7 @@ class FlightRecorder:
     """Its thread starts with the first sample."""
 
     def __init__(self, path: Path, limits: Limits, starved_after: float) -> None:
-        self._path, self._limits, self._starved_after = path, limits, starved_after
+        self.path, self._limits, self._starved_after = path, limits, starved_after
         self._name = os.fsencode(path).decode(errors="replace")
         self._thinner = Thinner()
         self._trouble_until = 0.0
@@ -62,6 +62,10 @@ class FlightRecorder:
         #: Samples that never reached the disk.
         self.dropped = 0
         self.kept: Kept | None = None
+        #: The segment that was last written to.
+        self.open: segments.Segment | None = None
+        #: The latest sample is during or soon after an incident, a harm or an outage.
+        self.troubled = False
         #: How the agent before this one ended, once that is known.
         self.ending: Ending | None = None
 
@@ -79,12 +83,13 @@ class FlightRecorder:
         onset = troubled and sample.monotonic > self._trouble_until
         if troubled:
             self._trouble_until = sample.monotonic + _AFTERMATH_SECONDS
+        self.troubled = sample.monotonic <= self._trouble_until
         entry = Entry(
             line=text,
             stamp=Stamp.of(sample),
             thinned=tuple(map(line, self._thinner.push(sample, report, ledger))),
             settled=self._thinner.settled,
-            notable=sample.monotonic <= self._trouble_until,
+            notable=self.troubled,
             onset=onset,
         )
         with self._changed:
@@ -114,7 +119,7 @@ class FlightRecorder:
         """For any thread. A disk that has failed gives nothing."""
         with suppress(OSError):
             if not self._hung:
-                yield from segments.read(segments.touching(segments.find(self._path), span))
+                yield from segments.read(segments.touching(segments.find(self.path), span))
 
     @property
     def _hung(self) -> bool:
@@ -125,7 +130,7 @@ class FlightRecorder:
         pause = RETRY_SECONDS
         while True:
             last_try = self._closing.is_set()
-            with closing(Folder(self._path, self._limits)) as folder:
+            with closing(Folder(self.path, self._limits)) as folder:
                 self._busy_since = time.monotonic()
                 try:
                     self._record(folder)
@@ -177,6 +182,7 @@ class FlightRecorder:
         try:
             self._leave_room(folder)
             folder.append(entry)
+            self.open = folder.open or self.open
         except OSError:
             # The next try takes it again. If it was written after all, readers take it once.
             with self._changed:
@@ -199,7 +205,7 @@ class FlightRecorder:
 
     def _look_back(self, previous: Run) -> None:
         """On a thread of its own, since judging its last minutes must not delay writing."""
-        self.ending = how_it_ended(previous, self._path, self._starved_after)
+        self.ending = how_it_ended(previous, self.path, self._starved_after)
 
 
 def _reason(error: Exception) -> str:

@@ -75,7 +75,7 @@ class History:
             enough = held and held[-1][-1].monotonic - held[0][0].monotonic >= seconds
             since = (self._time or time.time()) - seconds
         if enough or not self._older:
-            return self._in_memory(seconds)
+            return self.in_memory(seconds)
         return self.between(Span(since=since))
 
     def between(self, span: Span) -> Iterator[bytes]:
@@ -83,7 +83,7 @@ class History:
         yield header()
         packer = Packer(lasting=True, quick=True)
         latest: Stamp | None = None
-        newer = Unpacker(self._in_memory(math.inf))
+        newer = Unpacker(self.in_memory(math.inf))
         read_under = sent_under = HEADER
 
         def noting_headers(lines: Iterator[Line]) -> Iterator[Line]:
@@ -104,7 +104,8 @@ class History:
                 yield packer.pack(text + b"\n")
         yield packer.finish()
 
-    def _in_memory(self, seconds: float) -> Iterator[bytes]:
+    def in_memory(self, seconds: float) -> Iterator[bytes]:
+        """As much of `recent` as needs no disk."""
         with self._changed:
             unfinished = bool(self._frames[-1])
             frames = deque(list(blocks) for blocks in self._frames if blocks)

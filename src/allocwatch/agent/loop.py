@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec import structs
 
 from allocwatch.agent.announcer import Announcer
+from allocwatch.agent.archiver import Archiver
 from allocwatch.agent.flight_recorder import FlightRecorder
 from allocwatch.agent.history import History
 from allocwatch.agent.log import Log
@@ -20,6 +21,7 @@ def run(
     announcer: Announcer,
     history: History,
     recorder: FlightRecorder | None = None,
+    archiver: Archiver | None = None,
 ) -> None:
     for sample in samples:
         line = history.add(sample)
@@ -30,16 +32,22 @@ def run(
             if (ending := recorder.ending) and not state.ending:
                 state.ending = ending
                 announcer.announce_ending(ending, sample.node.name)
+        if archiver:
+            archiver.add(sample, report)
         state.publish(sample, report, timeline.ledger)
         if report:
             announcer.announce(report, timeline.ledger)
 
 
-def with_own_faults(sample: Sample, log: Log, recorder: FlightRecorder | None) -> Sample:
+def with_own_faults(
+    sample: Sample, log: Log, recorder: FlightRecorder | None, archiver: Archiver | None
+) -> Sample:
     """The agent's own losses and problems take the same way as the collector's."""
     losses = {"log_line": log.dropped, "history_sample": recorder.dropped if recorder else 0}
     return structs.replace(
         sample,
         losses=sample.losses | {cause: count for cause, count in losses.items() if count},
-        problems=sample.problems | (recorder.problems if recorder else {}),
+        problems=sample.problems
+        | (recorder.problems if recorder else {})
+        | (archiver.problems if archiver else {}),
     )

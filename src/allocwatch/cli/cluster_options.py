@@ -1,6 +1,7 @@
 """kubectl's options, and `--on NODE`."""
 
 import functools
+import re
 import signal
 import sys
 from collections.abc import Callable, Iterator
@@ -100,6 +101,24 @@ node_option = click.option(
 )
 
 
+archive_option = click.option(
+    "--archive", metavar="URL", help="Read the agents' archive, also for a node that is gone."
+)
+
+
+def in_archive(archive: str, node: str) -> str:
+    """That node's folder, which reads as an agent's own does."""
+    refuse_kubectl_options("a cluster to ask; leave out --archive")
+    return f"{archive.strip().rstrip('/')}/{node_name(node)}"
+
+
+def node_name(typed: str) -> str:
+    name = re.sub(r"^(nodes?|no)/", "", typed.strip().lower())
+    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,252}", name):
+        raise UserError(f"{typed[:80]!r} is not the name of a node.")
+    return name
+
+
 @contextmanager
 def reaching(cluster: "Cluster", node: str) -> Iterator[str]:
     """An address for `--connect`. The user never saw it, so errors name the node instead."""
@@ -120,22 +139,35 @@ def reaching(cluster: "Cluster", node: str) -> Iterator[str]:
 
 
 def on_option(*others: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """With `--on`, the command gets that agent's address as `connect`, and none of `others`."""
+    """With `--on`, the command gets that agent's address as `connect`, and none of `others`.
+
+    A command that reads recordings also takes `--archive`, and gets that node's folder as one.
+    """
+    stored = next((name for name in others if name in ("replay", "file", "files")), None)
 
     def decorate(command: Callable[..., Any]) -> Callable[..., Any]:
         @node_option
         @kubectl_options
         @functools.wraps(command)
-        def with_agent(*arguments: Any, on: str | None = None, **rest: Any) -> Any:
+        def with_agent(
+            *arguments: Any, on: str | None = None, archive: str | None = None, **rest: Any
+        ) -> Any:
+            if on is None and archive is not None:
+                raise UserError("--archive holds many nodes. Name one with --on NODE.")
             if on is None:
                 refuse_kubectl_options("--on NODE")
                 return command(*arguments, **rest)
             if other := next((name for name in others if rest.get(name)), None):
                 raise UserError(f"--on and {_SOURCES[other]} are different sources. Choose one.")
+            if stored and archive is not None:
+                folder = in_archive(archive, on)
+                return command(
+                    *arguments, **rest | {stored: (folder,) if stored == "files" else folder}
+                )
             with reaching(open_cluster(), on) as address:
                 return command(*arguments, **rest | {"connect": address})
 
-        return with_agent
+        return archive_option(with_agent) if stored else with_agent
 
     return decorate
 

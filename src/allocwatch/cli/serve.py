@@ -45,6 +45,11 @@ if TYPE_CHECKING:
 )
 @click.option("--state-size", metavar="SIZE", help="The most that it takes.  [default: 512Mi]")
 @click.option("--state-age", type=Duration(), help="The longest that it covers.  [default: 7d]")
+@click.option(
+    "--archive",
+    metavar="URL",
+    help="Copy that history to s3://BUCKET/PREFIX, gs:// or az://, where it outlives the node.",
+)
 @starved_option
 @source_option
 @node_options
@@ -59,6 +64,7 @@ def serve(
     state_dir: str | None = None,
     state_size: str | None = None,
     state_age: float | None = None,
+    archive: str | None = None,
 ) -> None:
     """Run the agent: metrics for Prometheus, and a JSON log line for each incident.
 
@@ -67,8 +73,10 @@ def serve(
       sudo allocwatch serve
       sudo allocwatch serve --listen :9753 --metrics-level pods
       sudo allocwatch serve --state-dir /var/lib/allocwatch
+      sudo -E allocwatch serve --state-dir /var/lib/allocwatch --archive s3://bucket/prod
     """
     from allocwatch.agent.announcer import Announcer
+    from allocwatch.agent.archiver import Archiver
     from allocwatch.agent.events import EventWriter
     from allocwatch.agent.history import History
     from allocwatch.agent.log import Log
@@ -79,10 +87,16 @@ def serve(
     from allocwatch.agent.state import State
     from allocwatch.kernel.resident import lock_code
     from allocwatch.model.timeline import Timeline
+    from allocwatch.store.bucket import Bucket
 
     recorder = _recorder(state_dir, state_size, state_age, starved_after)
     state = State(interval, metrics_level)
     history = History(older=recorder.read if recorder else None)
+    archiver = None
+    if archive is not None:
+        if not recorder:
+            raise UserError("--archive copies the history on disk. Give --state-dir DIR too.")
+        archiver = Archiver(Bucket(archive, retries=0), recorder, history)
     with interruptible() as stop, ExitStack() as stack:
         server = stack.enter_context(Server(listen, routes(state, history)))
         node = stack.enter_context(open_node(options, source))
@@ -90,6 +104,8 @@ def serve(
         lock_code()
         drop_privileges(bpf=collector.source == "bpf")
         log = stack.enter_context(closing(Log(1)))
+        if archiver:
+            stack.callback(archiver.close)
         if recorder:
             stack.callback(lambda: recorder.close(stopped=stop.is_set()))
         discovery.start()
@@ -101,9 +117,9 @@ def serve(
         # A full collection would otherwise go through every imported module again.
         gc.freeze()
         samples = node.samples(interval, stop, first_interval=min(interval, 1))
-        samples = (with_own_faults(sample, log, recorder) for sample in samples)
+        samples = (with_own_faults(sample, log, recorder, archiver) for sample in samples)
         announcer = Announcer(log.write, writer)
-        run(samples, Timeline(starved_after), state, announcer, history, recorder)
+        run(samples, Timeline(starved_after), state, announcer, history, recorder, archiver)
 
 
 def _recorder(

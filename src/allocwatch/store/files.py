@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from allocwatch.model.errors import UserError
 from allocwatch.model.samples.sample import Sample
-from allocwatch.store import segments
+from allocwatch.store import places, segments
 from allocwatch.store.format import HEADER, Packer, header, line
 from allocwatch.store.order import Order, is_one_recording
 from allocwatch.store.ranges import ALL_TIME, Span, within
@@ -23,6 +23,11 @@ from allocwatch.store.unpack import Line, Unpacker
 
 _CHUNK = 2**15
 _GZIP = b"\x1f\x8b"
+
+
+def is_folder(file: str) -> bool:
+    """An agent's history, on disk or in an archive."""
+    return places.is_url(file) or (file != "-" and os.path.isdir(os.path.expanduser(file)))
 
 
 def size_of(file: str) -> int | None:
@@ -53,9 +58,9 @@ def open_recording(
     name = "standard input" if file == "-" else file
     path = Path(os.path.expanduser(file))
     with ExitStack() as stack:
-        if file != "-" and os.path.isdir(path):
+        if is_folder(file):
             reader = Reader((), name, one_node)
-            reader.lines = _folder_lines(path, name, span, progress)
+            reader.lines = _folder_lines(places.place(file), name, span, progress)
             yield reader
             return
         with _refusing(name):
@@ -86,14 +91,17 @@ def _refusing(name: str) -> Iterator[None]:
 
 
 def _folder_lines(
-    folder: Path,
+    folder: places.Place,
     name: str,
     span: Callable[[float], Span] | None,
     progress: Callable[[int], None] | None,
 ) -> Iterator[Line]:
     with _refusing(name):
         if not (found := segments.find(folder)):
-            raise UserError(f"{name} holds no history. Give the folder of `serve --state-dir`.")
+            raise UserError(
+                f"{name} holds no history. Give the folder of `serve --state-dir`, or an "
+                "archive's URL with the node's name at its end."
+            )
         chosen = span(segments.end_of(found[-1])) if span else ALL_TIME
         lines = segments.read(segments.touching(found, chosen), progress)
         yield from within(checked(chain([HEADER], lines), name), chosen)

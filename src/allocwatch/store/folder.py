@@ -130,6 +130,10 @@ class Folder:
         size, seconds = (now.size, now.last.time - now.first.time) if now else (0, 0)
         return retention.Kept(old.bytes + size, old.seconds + seconds, old.whole_seconds + seconds)
 
+    @property
+    def open(self) -> Segment | None:
+        return self._open.segment if self._open else None
+
     def disk(self) -> tuple[int, int]:
         """The bytes of its filesystem: in all, and available as the kubelet counts."""
         status = os.statvfs(self._path)

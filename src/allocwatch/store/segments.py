@@ -1,6 +1,5 @@
 """An agent's folder: recordings of about ten minutes each, whose names say when they are from."""
 
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
@@ -8,6 +7,8 @@ from itertools import groupby, product
 from pathlib import Path
 from typing import Literal, NamedTuple, cast
 
+from allocwatch.store import places
+from allocwatch.store.places import Place
 from allocwatch.store.ranges import Span, stamp_of
 from allocwatch.store.unpack import Damage, LimitError, Line, Unpacker, is_header
 
@@ -33,13 +34,15 @@ class Segment(NamedTuple):
     start: float
     end: float
     kind: Kind
-    folder: Path
+    folder: Place
     name: str
     #: From `find`: the name of the thinned file that can stand in for it.
     twin: str | None = None
+    #: An archive's copy of it while it was open, which has more if the node's disk hung.
+    copy: str | None = None
 
     @classmethod
-    def named(cls, folder: Path, number: int, start: float, end: float, kind: Kind) -> "Segment":
+    def named(cls, folder: Place, number: int, start: float, end: float, kind: Kind) -> "Segment":
         times = (start,) if kind == "open" else (start, end + 1)
         stamps = (datetime.fromtimestamp(each, UTC).strftime(_TIME) for each in times)
         name = "-".join((f"{number:08d}", *stamps, f"{kind}.jsonl.zst"))
@@ -47,12 +50,13 @@ class Segment(NamedTuple):
 
     @property
     def path(self) -> Path:
+        assert isinstance(self.folder, Path), "only a folder on disk is changed"
         return self.folder / self.name
 
 
-def listing(folder: Path) -> Iterator[Segment]:
+def listing(folder: Place) -> Iterator[Segment]:
     """Every file that an agent wrote. Any other is neither read nor ever removed."""
-    for name in os.listdir(folder):
+    for name in places.files(folder):
         if match := _NAME.fullmatch(name):
             try:
                 start = datetime.fromisoformat(match[2]).timestamp()
@@ -63,12 +67,15 @@ def listing(folder: Path) -> Iterator[Segment]:
             yield Segment(int(match[1]), start, end, cast(Kind, match[4]), folder, name)
 
 
-def find(folder: Path) -> list[Segment]:
+def find(folder: Place) -> list[Segment]:
     """In order, each stretch of time once: whole if that is still there."""
     best: dict[tuple[int, float], Segment] = {}
     for each in sorted(listing(folder), key=lambda each: _RANK[each.kind]):
         if lesser := best.get(key := (each.number, each.start)):
-            each = each._replace(twin=lesser.name if lesser.kind == "thinned" else lesser.twin)
+            each = each._replace(
+                twin=lesser.name if lesser.kind == "thinned" else lesser.twin,
+                copy=lesser.name if lesser.kind == "open" else None,
+            )
         best[key] = each
     return [each for series in _series(best.values()) for each in series]
 
@@ -120,6 +127,8 @@ def read(
             if not _is_intact(segment) and _is_intact(twin):
                 segment = twin
         yield from _lines(segment, progress)
+        if segment.copy and segment.kind == "notable":
+            yield from _lines(segment._replace(kind="open", name=segment.copy), None)
 
 
 def _is_intact(segment: Segment) -> bool:
@@ -145,11 +154,11 @@ def _lines(segment: Segment, progress: Callable[[int], None] | None) -> Iterator
 
 def _chunks(segment: Segment, progress: Callable[[int], None] | None) -> Iterator[bytes]:
     try:
-        stream = segment.path.open("rb")
+        stream = places.opened(segment.folder, segment.name)
     except FileNotFoundError:
         # The agent has finished or thinned it since the folder was listed.
         now = (each for each in find(segment.folder) if each[:2] == segment[:2])
-        stream = next(now, segment).path.open("rb")
+        stream = places.opened(segment.folder, next(now, segment).name)
     with stream:
         while chunk := stream.read(_CHUNK):
             yield chunk

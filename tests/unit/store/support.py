@@ -35,7 +35,7 @@ def saved(folder, samples, name="node.jsonl.zst"):
 
 def run(*arguments, code=0, **options):
     result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
-    assert result.exit_code == code, result.output
+    assert code in (None, result.exit_code), result.output
     return result
 
 

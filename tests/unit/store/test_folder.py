@@ -106,6 +106,15 @@ def test_two_runs_that_both_count_from_one_are_both_read(tmp_path, first):
     assert read(tmp_path / "both") == SAMPLES[:first] + SAMPLES[100:160]
 
 
+def test_an_archives_copy_gives_what_never_reached_the_disk(tmp_path):
+    for name, count in (("disk", 5), ("copy", 15)):
+        with opened(tmp_path / name) as folder:
+            write(folder, SAMPLES[:count])
+    with opened(tmp_path / "disk"):
+        shutil.copytree(tmp_path / "copy", tmp_path / "disk", dirs_exist_ok=True)
+    assert read(tmp_path / "disk") == SAMPLES[:15]
+
+
 def test_a_segment_that_is_thinned_while_it_is_read_is_read_thinned(tmp_path):
     with opened(tmp_path) as folder:
         write(folder, SAMPLES[:20])

@@ -1,0 +1,198 @@
+"""An agent's history in a real S3 server, which the agent may only write to."""
+
+import json
+import select
+import socket
+import socketserver
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+from msgspec.structs import replace
+
+from allocwatch.agent import archiver as archivers
+from allocwatch.agent.announcer import Announcer
+from allocwatch.agent.archiver import Archiver
+from allocwatch.agent.flight_recorder import FlightRecorder
+from allocwatch.agent.history import History
+from allocwatch.agent.loop import run as run_agent
+from allocwatch.agent.state import State
+from allocwatch.model.samples.sample import Machine
+from allocwatch.model.timeline import Timeline
+from allocwatch.store import bucket
+from allocwatch.store.bucket import Bucket
+from allocwatch.store.folder import Folder, Limits
+from tests.kernel.commands import until
+from tests.testbed.object_store import BUCKET, object_store
+from tests.unit.samples import GI, MI, pod, samples
+from tests.unit.store.support import refusal, run, unpacked
+
+#: Half an hour of calm, and then shop/import leaks until the node is all but full.
+SIZES = [100 * MI] * 360 + [(100 + 50 * n) * MI for n in range(44)]
+LEAK = [
+    replace(sample, machine=Machine(memory_available=2400 * MI - size))
+    for sample, size in zip(
+        samples(
+            *([pod("shop/web", 1, 3 * GI), pod("shop/import", 1, n)] for n in SIZES), seconds=5
+        ),
+        [SIZES[0], *SIZES],
+        strict=True,
+    )
+]
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    with object_store(tmp_path_factory.mktemp("s3")) as found:
+        yield found
+
+
+@pytest.fixture
+def url(request):
+    return f"s3://{BUCKET}/{request.node.originalname}"
+
+
+@pytest.fixture
+def become(store, monkeypatch):
+    def become(who, port=None):
+        for name, value in store.environment(who, port).items():
+            monkeypatch.setenv(name, value)
+
+    become("reader")
+    monkeypatch.setattr(archivers, "ROUND_SECONDS", 0.05)
+    monkeypatch.setattr(archivers, "_LONGEST_PAUSE_SECONDS", 0.2)
+    return become
+
+
+@pytest.fixture
+def agent(become, url, tmp_path):
+    """It is closed only after the test, as if its node had lost power."""
+    made = []
+
+    def start(who="writer", port=None):
+        become(who, port)
+        recorder = FlightRecorder(tmp_path / "state", Limits(), 0.1)
+        history, timeline = History(older=recorder.read), Timeline()
+        archiver = Archiver(Bucket(url, retries=0), recorder, history)
+        become("reader")
+        made.extend((recorder, archiver))
+
+        def feed(some):
+            quiet = Announcer(lambda _: None, None)
+            run_agent(some, timeline, State(5, "default"), quiet, history, recorder, archiver)
+
+        archiver.feed, archiver.recorder = feed, recorder
+        return archiver
+
+    yield start
+    for each in made:
+        each.close()
+
+
+def archived(url):
+    result = run("record", "-", "--archive", url, "--on", "node1", code=None)
+    return unpacked(result.stdout_bytes) if result.stdout_bytes else []
+
+
+def all_but_the_last_ten_seconds(url, of=LEAK):
+    return (found := archived(url)) == of[: len(found)] and len(found) >= len(of) - 2
+
+
+def test_a_node_that_loses_power_leaves_its_last_seconds(agent, url):
+    archiver = agent()
+    archiver.feed(LEAK)
+    until(lambda: all_but_the_last_ten_seconds(url))
+    assert not archiver.problems
+    there = ("--archive", url, "--on", "node1")
+    assert json.loads(run("report", *there, "-o", "json").stdout)["end"] >= LEAK[-3].time
+    assert "shop/import" in run("top", "--replay", f"{url}/node1", "--since", "10s").stdout
+    assert "node1" in run("recommend", *there, "--min-duration", 0, "-o", "json").stdout
+    assert "holds no history" in refusal("report", "--archive", url, "--on", "node2")
+
+
+def test_a_hung_disk_does_not_keep_the_last_minutes_from_the_archive(agent, url, monkeypatch):
+    answer = threading.Event()
+    monkeypatch.setattr(Folder, "sync", lambda _: answer.wait())
+    try:
+        agent().feed(LEAK)
+        until(lambda: [each for each in archived(url) if each.time >= LEAK[-3].time])
+        assert LEAK[-40] in archived(url)
+    finally:
+        answer.set()
+
+
+def test_a_finished_file_goes_up_once(agent, url, monkeypatch):
+    written, write = [], Bucket.write
+    monkeypatch.setattr(Bucket, "write", lambda *a: write(*a) or written.append(a[1]))
+    for some in (LEAK[:200], LEAK[200:300]):
+        archiver = agent()
+        archiver.feed(some)
+        archiver.recorder.close()
+        archiver.close()
+    finished = [name for name in written if name[0] == "0" and "open" not in name]
+    assert len(finished) == len(set(finished)) >= 6
+    assert archived(url) == LEAK[:300]
+
+
+class _Relay(socketserver.BaseRequestHandler):
+    def handle(self):
+        with socket.create_connection(("127.0.0.1", self.server.to)) as far, suppress(OSError):
+            ends = {self.request: far, far: self.request}
+            while data := (near := select.select(list(ends), [], [])[0][0]).recv(2**16):
+                ends[near].sendall(data)
+
+
+@contextmanager
+def down(store):
+    """Gives a port that refuses connections until the function is called."""
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Relay, False) as relay:
+        relay.to, relay.daemon_threads, relay.block_on_close = store.port, True, False
+        relay.server_bind()
+
+        def come_back():
+            relay.server_activate()
+            threading.Thread(target=relay.serve_forever, daemon=True).start()
+
+        yield relay.server_address[1], come_back
+
+
+def test_a_store_that_was_down_for_half_an_hour_of_samples_is_caught_up_with(agent, store, url):
+    with down(store) as (port, come_back):
+        archiver = agent(port=port)
+        archiver.feed(LEAK)
+        assert "cannot be reached" in until(lambda: archiver.problems)["archive"]
+        come_back()
+        until(lambda: all_but_the_last_ten_seconds(url) and not archiver.problems)
+        assert archiver.recorder.dropped == 0
+
+
+def test_a_store_that_does_not_answer_holds_nobody_up(agent, store, url, monkeypatch):
+    monkeypatch.setattr(bucket, "SILENT_SECONDS", 2)
+    with store.frozen():
+        archiver = agent()
+        archiver.feed(LEAK)
+        assert "does not answer in time" in until(lambda: archiver.problems)["archive"]
+        assert "does not answer in time" in refusal("report", f"{url}/node1")
+    monkeypatch.setattr(bucket, "SILENT_SECONDS", 10)
+    until(lambda: all_but_the_last_ten_seconds(url) and not archiver.problems)
+
+
+@pytest.mark.parametrize("who", ["reader", "stranger"])
+def test_a_refusal_is_a_problem_that_names_no_credential(agent, become, url, who):
+    archiver = agent(who)
+    archiver.feed(LEAK[:5])
+    said = until(lambda: archiver.problems)["archive"]
+    become("stranger")
+    for text in (said, refusal("report", f"{url}/node1")):
+        assert "refuses the credentials" in text
+        assert not any(word in text for word in ("READER", "STRANGER", "SECRET"))
+
+
+@pytest.mark.parametrize(
+    "bad", ["s3://key:SECRET@bucket/x", "s3://bucket/x?token=SECRET", "ftp://SECRET", "s3://a/../b"]
+)
+def test_a_bad_url_is_refused_and_not_repeated(become, bad, tmp_path):
+    for command in (("report", bad), ("serve", "--state-dir", tmp_path, "--archive", bad)):
+        said = refusal(*command)
+        assert "s3://BUCKET/PREFIX" in said
+        assert "SECRET" not in said
