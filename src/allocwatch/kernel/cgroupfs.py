@@ -16,7 +16,7 @@ from allocwatch.model.samples.sample import DiskLoad, Memory
 _NO_LIMIT = 1 << 62
 _V2_MEMORY = re.compile(
     rb"\n(anon|file|shmem|(?:in)?active_file|slab_(?:un)?reclaimable"
-    rb"|kernel_stack|(?:sec_)?pagetables|percpu|sock|vmalloc|hugetlb"
+    rb"|kernel_stack|(?:sec_)?pagetables|percpu|sock|vmalloc|hugetlb|swapcached"
     rb"|workingset_refault(?:_anon|_file)?) (\d{1,20})"
 )
 _V2_KERNEL = (
@@ -29,7 +29,7 @@ _V2_KERNEL = (
     b"vmalloc",
 )
 _V1_MEMORY = re.compile(
-    rb"\ntotal_(rss|shmem|inactive_file|workingset_refault_(?:anon|file)) (\d{1,20})"
+    rb"\ntotal_(rss|shmem|swap|inactive_file|workingset_refault_(?:anon|file)) (\d{1,20})"
 )
 #: One counter before Linux 5.9, and two since.
 _REFAULTS = (b"workingset_refault", b"workingset_refault_anon", b"workingset_refault_file")
@@ -112,7 +112,7 @@ class Hierarchy:
         # A task outside the reader's PID namespace is listed as 0.
         return list(filter(None, map(files.as_number, listed)))
 
-    def memory(self, path: str) -> Memory | None:
+    def memory(self, path: str, has_swap: bool = False) -> Memory | None:
         """Of the cgroup and all below it. `memory_limit` gives the limit."""
         text = self._text(path, "memory.stat")
         if not text:
@@ -134,7 +134,10 @@ class Hierarchy:
         refaulted = sum(refaults) * mmap.PAGESIZE if refaults else None
         if not self.v2:
             anon = of(b"rss", 0) + of(b"shmem", 0)
-            return Memory(working_set, anon, max(0, usage - anon), None, refaulted=refaulted)
+            swap = of(b"swap") if has_swap else None
+            cache = max(0, usage - anon)
+            return Memory(working_set, anon, cache, None, refaulted=refaulted, swap=swap)
+        swap = self._number(path, "memory.swap.current") if has_swap else None
         return Memory(
             working_set,
             anon=of(b"anon", 0) + of(b"shmem", 0),
@@ -142,6 +145,8 @@ class Hierarchy:
             kernel=sum([of(name, 0) for name in _V2_KERNEL]),
             hugetlb=hugetlb,
             refaulted=refaulted,
+            # A page that was read back keeps its place in swap until it is written to.
+            swap=swap and max(0, swap - of(b"swapcached", 0)),
         )
 
     def memory_limit(self, path: str) -> int | None:

@@ -43,6 +43,8 @@ class Memory(Struct, frozen=True, gc=False):
     #: Huge pages that are charged to the cgroup, with `memory_hugetlb_accounting`. They count
     #: towards `limit`, but Kubernetes budgets them apart, so they are in no figure above.
     hugetlb: Count = 0
+    #: In swap or zram alone, and so in no figure above. None where the machine has no swap.
+    swap: Count | None = None
 
     @property
     def unreclaimable(self) -> int:
