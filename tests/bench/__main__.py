@@ -3,11 +3,12 @@
 import platform
 import sys
 
-from tests.bench import agent, fleet, history, hot_path, large, sampling, start_up
+from tests.bench import agent, fleet, history, hot_path, large, sampling, snapshots, start_up
 
 PARTS = {
     "hot-path": hot_path.run,
     "sampling": sampling.run,
+    "snapshots": snapshots.run,
     "large": large.run,
     "crowded": agent.crowded,
     "agent": agent.run,

@@ -9,6 +9,7 @@ from allocwatch.agent.archiver import Archiver
 from allocwatch.agent.flight_recorder import FlightRecorder
 from allocwatch.agent.history import History
 from allocwatch.agent.log import Log
+from allocwatch.agent.snapshots import Snapshots
 from allocwatch.agent.state import State
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.timeline import Timeline
@@ -22,6 +23,7 @@ def run(
     history: History,
     recorder: FlightRecorder | None = None,
     archiver: Archiver | None = None,
+    snapshots: Snapshots | None = None,
 ) -> None:
     for sample in samples:
         line = history.add(sample)
@@ -37,6 +39,18 @@ def run(
         state.publish(sample, report, timeline.ledger)
         if report:
             announcer.announce(report, timeline.ledger)
+        if snapshots:
+            snapshots.notice(sample, report)
+
+
+def with_snapshots(sample: Sample, snapshots: Snapshots) -> Sample:
+    """Those that were finished since the last sample."""
+    return structs.replace(
+        sample,
+        snapshots=snapshots.finished(),
+        losses=sample.losses | ({"snapshot": snapshots.lost} if snapshots.lost else {}),
+        problems=sample.problems | snapshots.problems,
+    )
 
 
 def with_own_faults(

@@ -4,6 +4,7 @@ import gc
 import os
 import threading
 from contextlib import ExitStack, closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -80,11 +81,13 @@ def serve(
     from allocwatch.agent.events import EventWriter
     from allocwatch.agent.history import History
     from allocwatch.agent.log import Log
-    from allocwatch.agent.loop import run, with_own_faults
+    from allocwatch.agent.loop import run, with_own_faults, with_snapshots
     from allocwatch.agent.privileges import drop_privileges
     from allocwatch.agent.routes import routes
     from allocwatch.agent.server import Server
+    from allocwatch.agent.snapshots import Snapshots
     from allocwatch.agent.state import State
+    from allocwatch.collector.snapshots import take_snapshot
     from allocwatch.kernel.resident import lock_code
     from allocwatch.model.timeline import Timeline
     from allocwatch.store.bucket import Bucket
@@ -118,8 +121,11 @@ def serve(
         gc.freeze()
         samples = node.samples(interval, stop, first_interval=min(interval, 1))
         samples = (with_own_faults(sample, log, recorder, archiver) for sample in samples)
+        snapshots = Snapshots(partial(take_snapshot, discovery=discovery, options=options))
+        samples = (with_snapshots(sample, snapshots) for sample in samples)
         announcer = Announcer(log.write, writer)
-        run(samples, Timeline(starved_after), state, announcer, history, recorder, archiver)
+        timeline = Timeline(starved_after)
+        run(samples, timeline, state, announcer, history, recorder, archiver, snapshots)
 
 
 def _recorder(

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from operator import sub
+from typing import Any
 
 from msgspec import structs
 
@@ -12,27 +13,23 @@ from allocwatch.model.samples.sample import Memory
 
 
 def add(a: Memory, b: Memory, sign: int = 1) -> Memory:
-    return Memory(
-        a.working_set + sign * b.working_set,
-        a.anon + sign * b.anon,
-        a.cache + sign * b.cache,
-        None if a.kernel is None or b.kernel is None else a.kernel + sign * b.kernel,
-    )
+    """Every figure that both have. Limits do not add up, and neither has one."""
+    pairs = zip(structs.astuple(a), structs.astuple(b), strict=True)
+    sums: list[Any] = [None if x is None or y is None else x + sign * y for x, y in pairs]
+    return Memory(*sums)
 
 
-def _not_negative(m: Memory) -> Memory:
+def _not_negative(memory: Memory) -> Memory:
     """Parents and children are not read at the same instant."""
-    return Memory(
-        max(0, m.working_set), max(0, m.anon), max(0, m.cache), m.kernel and max(0, m.kernel)
-    )
+    return Memory(*[figure and max(0, figure) for figure in structs.astuple(memory)])
 
 
 def read_memory(
-    tree: Tree, consumers: Consumers
+    tree: Tree, consumers: Consumers, has_swap: bool
 ) -> tuple[dict[ConsumerCounters, Memory], dict[str, Memory]]:
     """Each consumer's own memory, and by path that of its cgroup with all below."""
     owners = tree.owners()
-    whole = {path: memory for path in owners if (memory := tree.hierarchy.memory(path))}
+    whole = {path: memory for path in owners if (memory := tree.hierarchy.memory(path, has_swap))}
     own = less_children(whole, lambda a, b: add(a, b, -1))
     found: dict[ConsumerCounters, Memory] = {}
     for path, memory in own.items():

@@ -9,6 +9,7 @@ from msgspec import structs
 
 from allocwatch.collector import gauges
 from allocwatch.collector.consumers import ConsumerCounters, Consumers
+from allocwatch.collector.containers import Containers
 from allocwatch.collector.disks import Disks
 from allocwatch.collector.evictions import new_evictions
 from allocwatch.collector.meter import Holders, Metered
@@ -23,8 +24,15 @@ from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
 from allocwatch.model.budgets.node import NodeInfo, Storage
 from allocwatch.model.samples.cgroup_role import within
+from allocwatch.model.samples.memory_kinds import MemoryByKind
 from allocwatch.model.samples.naming import KERNEL, Namer
-from allocwatch.model.samples.sample import BIN_SECONDS, Machine, Memory, Sample, Usage
+from allocwatch.model.samples.sample import (
+    BIN_SECONDS,
+    Machine,
+    Memory,
+    Sample,
+    Usage,
+)
 
 #: How soon a wait between samples notices that it should stop.
 _STOP_CHECK_SECONDS = 0.5
@@ -59,6 +67,7 @@ class Collector:
         self.source = self._meter.source
         memory = self._hierarchies.memory
         self._whole = memory is not None and memory.whole
+        self._containers = Containers()
         self._disks = Disks(self._procfs)
         tree = self._meter.memory_tree or self._meter.cpu_tree
         self._outages = Outages(tree, self._procfs) if tree and options.live else None
@@ -111,6 +120,7 @@ class Collector:
 
         meminfo, tasks = self._procfs.meminfo(), self._procfs.tasks()
         memory, by_path = self._memory(meminfo)
+        containers = self._containers.read(meter.memory_tree, memory, consumers, metered.monotonic)
         pids, tree = {}, meter.memory_tree or meter.cpu_tree
         if tree and (hierarchy := self._hierarchies.pids):
             pids = gauges.read_pids(hierarchy, tree, consumers, tasks if hierarchy.whole else None)
@@ -125,7 +135,12 @@ class Collector:
             node=node,
             consumers={
                 key: self._usage(
-                    consumer, metered, memory.get(consumer), pids.get(consumer), storage
+                    consumer,
+                    metered,
+                    memory.get(consumer),
+                    containers.get(consumer, {}),
+                    pids.get(consumer),
+                    storage,
                 )
                 for key, consumer in consumers.members.items()
             },
@@ -179,7 +194,8 @@ class Collector:
     ) -> tuple[dict[ConsumerCounters, Memory], dict[str, Memory]]:
         if not self._meter.memory_tree:
             return {}, {}
-        memory, by_path = gauges.read_memory(self._meter.memory_tree, self._consumers)
+        has_swap = bool(meminfo.get("SwapTotal"))
+        memory, by_path = gauges.read_memory(self._meter.memory_tree, self._consumers, has_swap)
         if self._whole:
             kernel = self._consumers.members[KERNEL.key]
             memory.pop(kernel, None)
@@ -192,6 +208,7 @@ class Collector:
         consumer: ConsumerCounters,
         metered: Metered,
         memory: Memory | None,
+        by_container: dict[str, MemoryByKind],
         pids: int | None,
         storage: Storage,
     ) -> Usage:
@@ -221,6 +238,7 @@ class Collector:
             storage=storage.pods.get(uid) if storage.pods and uid else None,
             pids=pids,
             containers_us=containers,
+            containers=by_container,
         )
 
 

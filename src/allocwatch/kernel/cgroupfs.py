@@ -135,8 +135,10 @@ class Hierarchy:
         if not self.v2:
             anon = of(b"rss", 0) + of(b"shmem", 0)
             swap = of(b"swap") if has_swap else None
-            cache = max(0, usage - anon)
-            return Memory(working_set, anon, cache, None, refaulted=refaulted, swap=swap)
+            cache, tmpfs = max(0, usage - anon), of(b"shmem", 0)
+            return Memory(
+                working_set, anon, cache, None, refaulted=refaulted, swap=swap, tmpfs=tmpfs
+            )
         swap = self._number(path, "memory.swap.current") if has_swap else None
         return Memory(
             working_set,
@@ -147,6 +149,7 @@ class Hierarchy:
             refaulted=refaulted,
             # A page that was read back keeps its place in swap until it is written to.
             swap=swap and max(0, swap - of(b"swapcached", 0)),
+            tmpfs=of(b"shmem", 0),
         )
 
     def memory_limit(self, path: str) -> int | None:

@@ -6,6 +6,7 @@ import uuid
 from allocwatch.model.budgets.node import Resources
 from allocwatch.model.measuring.bursts import bins_over
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
+from allocwatch.model.samples.memory_kinds import MemoryByKind
 from allocwatch.model.samples.sample import (
     Blocked,
     Disk,
@@ -32,6 +33,7 @@ class _Consumer:
         self.pages = [rng.randrange(20 * MI, 400 * MI) // PAGE for _ in range(3)]
         self.uses_disk, self.refaulted = rng.random() < 0.3, 0
         self.pids = rng.randrange(5, 80)
+        self.age, self.anon, self.held = 60, 0, {}
 
     def usage(self, seconds, keys, weights):
         rng, is_pod = self.rng, self.who.kind == "pod"
@@ -62,12 +64,30 @@ class _Consumer:
             waits=_waits(rng) if critical else None,
             blocked=Blocked(**asleep) if self.uses_disk else Blocked(),
             memory=Memory(
-                anon + cache // 2 + kernel, anon, cache, kernel_bytes, refaulted=self.refaulted
+                anon + cache // 2 + kernel,
+                anon,
+                cache,
+                kernel_bytes,
+                refaulted=self.refaulted,
+                tmpfs=0,
             ),
             storage=40 * PAGE if is_pod else None,
             pids=self.pids + (rng.random() < 0.1),
             containers_us=dict(self.containers),
+            containers=self._by_container(seconds, anon, cache, kernel),
         )
+
+    def _by_container(self, seconds, anon, cache, kernel):
+        """The collector reads them anew only when the pod has moved by 2%, and once a minute."""
+        self.age += seconds
+        if self.age >= 60 or abs(anon - self.anon) >= max(MI, 0.02 * self.anon):
+            self.age, self.anon = 0, anon
+            figures = (anon + cache // 2, anon, 0, kernel)
+            self.held = {
+                name: MemoryByKind(*(n // MI // 8**place for n in figures), limit_mib=512)
+                for place, name in enumerate(self.containers)
+            }
+        return self.held
 
 
 def _waits(rng):

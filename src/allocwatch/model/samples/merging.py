@@ -32,6 +32,7 @@ def merged(samples: Sequence[Sample]) -> Sample:
         spells=(),
         machine=structs.replace(last.machine, disks={n: _disk(d) for n, d in disks.items()}),
         incidents=tuple(incident for each in samples for incident in each.incidents),
+        snapshots=tuple(snapshot for each in samples for snapshot in each.snapshots),
     )
 
 
@@ -73,7 +74,7 @@ def _usage(usages: list[Usage]) -> Usage:
 
 
 def _departed(usage: Usage) -> Usage:
-    return structs.replace(usage, gone=True, memory=None, storage=None, pids=None)
+    return structs.replace(usage, gone=True, memory=None, containers={}, storage=None, pids=None)
 
 
 def _slice(readings: list[SliceReadings]) -> SliceReadings:

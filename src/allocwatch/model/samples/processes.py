@@ -19,6 +19,9 @@ class Counters(Struct, frozen=True):
     reclaim_delay: int | None = None
 
 
+_NO_RATES: list[float | None] = [None] * len(Counters.__struct_fields__)
+
+
 class Reading(Struct, frozen=True, kw_only=True):
     """One process. Times are seconds since boot."""
 
@@ -72,23 +75,28 @@ class Breakdown(Struct, frozen=True, kw_only=True):
     missing: dict[str, str] = {}
 
 
-def breakdown(who: ConsumerId, before: Census, after: Census) -> Breakdown:
-    earlier = {(each.pid, each.started): each for each in before.processes}
-    groups: dict[tuple[str, str | None], list[tuple[Reading, list[float | None]]]] = {}
+def groups(before: Census | None, after: Census) -> list[Group]:
+    """The busiest first. With one census there are no rates."""
+    earlier = {(each.pid, each.started): each for each in before.processes} if before else {}
+    found: dict[tuple[str, str | None], list[tuple[Reading, list[float | None]]]] = {}
     for now in after.processes:
         then = earlier.get((now.pid, now.started))
-        groups.setdefault((now.name, now.container), []).append((now, _rates(then, now, before)))
-    rows = sorted(
-        (_group(members) for members in groups.values()),
+        rates = _rates(then, now, before) if before else _NO_RATES
+        found.setdefault((now.name, now.container), []).append((now, rates))
+    return sorted(
+        map(_group, found.values()),
         key=lambda group: (-round(group.cpu or 0, 3), -(group.memory or 0), group.name),
     )
+
+
+def breakdown(who: ConsumerId, before: Census, after: Census) -> Breakdown:
     seconds = after.began - before.began
     return Breakdown(
         time=after.time,
         interval=round(seconds, 6),
         consumer=ConsumerId(**who.identity()),
         cpu=_rate(before.cpu_ns, after.cpu_ns, seconds),
-        processes=tuple(rows),
+        processes=tuple(groups(before, after)),
         missing=after.missing,
     )
 

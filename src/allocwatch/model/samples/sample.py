@@ -12,6 +12,8 @@ from msgspec import Meta, Struct
 from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resources
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident
+from allocwatch.model.samples.memory_kinds import MIB, MemoryByKind
+from allocwatch.model.samples.snapshot import Snapshot
 
 Source = Literal["bpf", "cgroupfs"]
 
@@ -45,10 +47,22 @@ class Memory(Struct, frozen=True, gc=False):
     hugetlb: Count = 0
     #: In swap or zram alone, and so in no figure above. None where the machine has no swap.
     swap: Count | None = None
+    #: The part of `anon` that is files in memory, or memory that processes share.
+    tmpfs: Count | None = None
 
     @property
     def unreclaimable(self) -> int:
         return self.anon + (self.kernel or 0)
+
+    def by_kind(self) -> MemoryByKind:
+        return MemoryByKind(
+            round(self.working_set / MIB),
+            round(max(0, self.anon - (self.tmpfs or 0)) / MIB),
+            self.tmpfs and round(self.tmpfs / MIB),
+            round((self.kernel or 0) / MIB),
+            round((self.swap or 0) / MIB),
+            self.limit and round(self.limit / MIB),
+        )
 
 
 class Waits(Struct, frozen=True):
@@ -97,6 +111,17 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     pids: Count | None = None
     #: Since the last sample: a pod's CPU time by container name, or else by short id.
     containers_us: dict[str, Int64] = {}
+    #: A pod's memory by the same names. Files that an ended container left in memory are in none.
+    #: They can lag behind the pod's own figures by a fiftieth, or by a minute.
+    containers: dict[str, MemoryByKind] = {}
+
+    def memory_by_part(self) -> dict[str | None, MemoryByKind]:
+        """The whole, under None, and then each container."""
+        if self.memory is None:
+            return {}
+        parts: dict[str | None, MemoryByKind] = {None: self.memory.by_kind()}
+        parts.update(self.containers.items())
+        return parts
 
 
 class SliceReadings(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -202,6 +227,7 @@ class Sample(Struct, frozen=True, kw_only=True):
     machine: Machine = Machine()
     #: Since the last sample.
     incidents: tuple[Incident, ...] = ()
+    snapshots: tuple[Snapshot, ...] = ()
     outages: tuple[Outage, ...] = ()
     #: The latest audit's; None if none has run.
     findings: tuple[Finding, ...] | None = None
