@@ -76,15 +76,17 @@ def _explain(options: "NodeOptions", provider: str | None) -> "Explanation":
     from allocwatch.kube.discovery import Discovery
     from allocwatch.model.advice import waterfall
     from allocwatch.model.budgets.node import Resources
+    from allocwatch.model.budgets.precedence import surprises
     from allocwatch.model.budgets.providers import as_provider
-    from allocwatch.model.budgets.symptoms import symptoms
+    from allocwatch.model.budgets.symptoms import passed_over, symptoms
 
     with contextlib.closing(Discovery(options)) as discovery:
         discovery.start()
         previous, current = snapshot(options, discovery)
         node, kubelet = discovery.node(), discovery.kubelet()
         requested, filesystem = discovery.requested(), discovery.storage().filesystem
-        told = tuple(symptoms(discovery.node_object()))
+        told = tuple(symptoms(discovery.node_object(), node))
+        unread = tuple(passed_over(discovery.node_object()))
         node = replace(
             node, notes=tuple(dict.fromkeys((*node.notes, *discovery.problems().values())))
         )
@@ -98,9 +100,10 @@ def _explain(options: "NodeOptions", provider: str | None) -> "Explanation":
             f"{' '.join(node.notes) or lack} Give --node, "
             "--kubelet-config, --provider, or --kubelet-flags ('' for a default kubelet)."
         )
-    node, use = replace(node, notes=(*node.notes, *told)), None
+    layers = kubelet.layers if kubelet else ()
+    node, use = replace(node, notes=(*node.notes, *surprises(layers), *told, *unread)), None
     if current:
         from allocwatch.model.measuring.use import use_between
 
         use = use_between(previous, current)
-    return waterfall.explain(node, kubelet and kubelet.settings, requested, use, filesystem)
+    return waterfall.explain(node, kubelet and kubelet.settings, requested, use, filesystem, layers)

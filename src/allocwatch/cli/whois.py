@@ -1,25 +1,12 @@
 """`allocwatch whois`"""
 
 import json
-from typing import TYPE_CHECKING
 
 import click
 
+from allocwatch.model.errors import UserError
 from allocwatch.model.samples.cgroup_role import CgroupRole, classify
 from allocwatch.views.text import plain
-
-if TYPE_CHECKING:
-    from allocwatch.inputs.cgroup_mentions import Mention
-
-_CAUSES = {
-    "container": "its container reached its own memory limit",
-    "pod": "its pod reached its own memory limit",
-    "qos": "its QoS tier reached a memory limit, so another pod may be the cause",
-    "kubepods": "all pods together reached the kubepods limit, so another pod may be the cause",
-    "daemon": "it reached its own memory limit",
-    "slice": "its slice reached a memory limit, so another daemon may be the cause",
-    "node": "the whole machine ran out of memory, so anything on it may be the cause",
-}
 
 
 @click.command()
@@ -36,29 +23,21 @@ def whois(paths: tuple[str, ...], output: str) -> None:
       allocwatch whois $(cat /proc/1234/cgroup) -o json
       dmesg | allocwatch whois -
     """
-    from allocwatch.inputs.cgroup_mentions import mentions
+    from allocwatch.inputs import cgroup_mentions
+    from allocwatch.model.advice.logged_kills import whose
 
-    found = mentions([_piped() if path == "-" else path for path in paths])
-    if output == "json":
-        fields = ("kind", "qos", "pod_uid", "container_id", "unit")
-        rows = [
-            {"path": each.given}
-            | {field: getattr(classify(each.path), field) for field in fields}
-            | ({"oom": _kill(each)} if each.limit or each.pid else {})
-            for each in found
-        ]
-        click.echo(json.dumps(rows, indent=2))
-        return
-    for each in found:
-        click.echo(f"{plain(each.given)}\n  {plain(_describe(classify(each.path)))}")
-        if each.limit:
-            victim = f"{each.task} (PID {each.pid})" if each.pid else "a process"
-            click.echo(f"  {plain(victim)} was killed: {_CAUSES[_scope(each)]}")
+    given = [_piped() if path == "-" else path for path in paths]
+    if cgroup_mentions.is_log(given):
+        rows, lines = _kills(" ".join(given))
+    else:
+        found = [(text, classify(path)) for text, path in cgroup_mentions.paths(given)]
+        rows = [_row(text, role) for text, role in found]
+        lines = [line for text, role in found for line in (text, f"  {whose(role)}")]
+    click.echo(json.dumps(rows, indent=2) if output == "json" else "\n".join(map(plain, lines)))
 
 
 def _piped() -> str:
     from allocwatch.inputs.documents import read
-    from allocwatch.model.errors import UserError
 
     text = read(None, "Standard input").text
     if not text.strip():
@@ -66,23 +45,25 @@ def _piped() -> str:
     return text
 
 
-def _scope(kill: "Mention") -> str:
-    return classify(kill.limit or "").scope
+def _row(path: str | None, role: CgroupRole | None) -> dict[str, object]:
+    fields = ("kind", "qos", "pod_uid", "container_id", "unit")
+    return {"path": path} | {field: role and getattr(role, field) for field in fields}
 
 
-def _kill(kill: "Mention") -> dict[str, object]:
-    scope = _scope(kill) if kill.limit else None
-    return {"task": kill.task, "pid": kill.pid, "limit": kill.limit, "scope": scope}
+def _kills(log: str) -> tuple[list[dict[str, object]], list[str]]:
+    from allocwatch.inputs.cgroup_mentions import kills
+    from allocwatch.model.advice.logged_kills import stories
 
-
-def _describe(place: CgroupRole) -> str:
-    container = f", container {place.container_id[:12]}" if place.container_id else ""
-    if place.kind == "pod":
-        return f"pod {place.pod_uid} ({place.qos or 'QoS unknown'}){container}"
-    if place.in_kubepods:
-        return f"the {place.qos} tier of kubepods" if place.qos else "kubepods, outside any pod"
-    if place.owner == "/":
-        return "the root cgroup"
-    if place.kind == "daemon":
-        return f"daemon {place.daemon_name}"
-    return f"neither pod nor daemon: {place.daemon_name}{container}"
+    if not (found := kills(log)):
+        raise UserError(
+            "These lines name neither a victim nor a limit. Give the kernel's whole report, from "
+            "`invoked oom-killer` down to `Killed process`: `dmesg | allocwatch whois -`."
+        )
+    rows, lines = [], []
+    for each, story in zip(found, stories(found), strict=True):
+        path = each.path if each.cut is None else f"{(each.path or '').rstrip('/')}/{each.cut}"
+        fields = ("task", "pid", "limit", "scope", "limit_bytes", "held")
+        oom = {"oom": {field: getattr(each, field) for field in fields}}
+        rows.append(_row(path, each.role) | (oom if each.scope or each.pid else {}))
+        lines += [path or "An OOM kill", *(f"  {line}" for line in story)]
+    return rows, lines

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
 
+from allocwatch.inputs.strangers import what_it_is
+from allocwatch.model.advice.logged_kills import LoggedKill
 from allocwatch.model.errors import UserError
 
 # A line of /proc/PID/cgroup, or a folder of the mounted hierarchy.
@@ -11,68 +12,138 @@ _PREFIX = re.compile(
     r"\d+:[\w,=]*:(?=/)"
     r"|.*?/sys/fs/cgroup(?:/(?:unified|systemd|memory|pids|cpu|cpuacct|cpu,cpuacct))?(?=/|$)"
 )
-#: From Linux 5.0, and before it. The `cpuset` on such a line is that of whoever ran out.
-_KILL = re.compile(
-    r"(?:(?P<whole>global_oom),\s*|oom_memcg=(?P<limit>/[^,\s=]*+),\s*)?task_memcg=(?P<path>/[^,\s]*)"
-    r"(?:,\s*task=(?P<task>.{0,64}?),\s*pid=(?P<pid>\d{1,10}))?"
-    r"|Task in (?P<old_path>/\S{0,4096}+)\s+killed as a result of limit of\s*(?P<old_limit>/\S*)?"
-)
-#: Lines that name a cgroup beside a kill. They count only where no line above is given.
-_OTHERS = (
-    re.compile(r"Tasks in (/\S*) are going to be killed"),
-    re.compile(r"Killed (/\S+) due to (?:memory|swap)"),
-    re.compile(r"Memory cgroup stats for (/\S*?):(?:\s|$)"),
+#: Each fact of a report. Any may be missing, and the `cpuset` there is that of whoever ran out.
+_FACTS = re.compile(
+    r"(?P<start>invoked oom-killer)"
+    r"|memory: usage \d+kB,\s+limit\s+(?P<limit_kib>\d{1,16})kB"
+    r"|cgroup stats for (?P<stats>/\S{0,4096}?):(?!\S)"
+    r"|constraint=CONSTRAINT_(?P<constraint>NONE|MEMCG|CPUSET|MEMORY_POLICY)"
+    r"|(?P<whole>global_oom)|oom_memcg=(?P<limit>/[^,\s=]*+),"
+    r"|task_memcg=(?P<path>/[^,\s]*)(?P<ended>,)?(?:\s*task=(?P<task>.{0,64}?),\s*pid=(?P<pid>\d{1,10}),?)?"
+    r"|Task in (?P<old_path>/\S{0,4096}+)(?P<old_ended>\s+killed)?"
+    r"(?:\s+as a result of limit of\s*(?P<old_limit>/[^\s>]*+(?!>))?)?"
+    r"|Tasks in (?P<group>/\S*)\s+are going|Killed (?P<oomd>/\S+) due to (?:memory|swap)"
+    r"|(?:(?P<of>[Mm]emory cgroup out|Out) of memory[^:\n]{0,40}:\s+)?Kill(?:ed)? process\s+"
+    r"(?P<victim>\d{1,10})(?:, UID \d+,)?\s+\((?P<name>.{0,64}?)\)(?!\))"
+    r"|victim process: (?P<event_name>[^,\n]{1,64}), pid: (?P<event_pid>\d{1,10})"
+    r"|(?:anon|shmem)-rss:(?P<rss>\d{1,16})kB|oom_reaper: .{0,200}?shmem-rss:\d+"
+    r"|oom_score_adj:(?P<adj>-?\d{1,4})"
 )
 _LOG = re.compile(
     r"oom[-_]kill|[Oo]ut of memory|Kill(ed)? process|_memcg=|Tasks? in /|cgroup stats for|Killed /"
+    r"|victim process:"
 )
+_WHOLE_NAME = re.compile(r".*(\.scope|\.service|[0-9a-f]{64})")
 
 
-class Mention(NamedTuple):
-    #: As it was given, and from the root of the hierarchy.
-    given: str
-    path: str
-    #: For an OOM kill: the cgroup whose limit was reached, or "/" for the whole machine.
-    limit: str | None = None
-    task: str | None = None
-    pid: int | None = None
+def is_log(arguments: Sequence[str]) -> bool:
+    """A line that was not quoted comes as one argument for each word."""
+    words = " ".join(
+        "/" if each.startswith("/") and " " not in each else each for each in arguments
+    )
+    return _LOG.search(words) is not None
 
 
-def mentions(arguments: Sequence[str]) -> list[Mention]:
-    # A line that was not quoted comes as one argument for each word.
-    if _LOG.search(
-        " ".join(each for each in arguments if not each.startswith("/"))
-    ) or _KILL.search(" ".join(arguments)):
-        return _in_log(" ".join(arguments))
+def paths(arguments: Sequence[str]) -> list[tuple[str, str]]:
+    """Each as it was given, and from the root of the hierarchy."""
     lines = [
         x for each in arguments for x in (each.splitlines() if "\n" in each.strip() else [each])
     ]
-    return [_of_path(line) for line in lines if line.strip() or len(lines) == 1]
-
-
-def _of_path(given: str) -> Mention:
-    path = given.strip()
-    if prefix := _PREFIX.match(path):
-        return Mention(given, path[prefix.end() :])
-    if " " in path and not path.startswith("/"):
-        raise UserError(f"{path[:60]!r} is neither a cgroup's path nor an OOM line that has one.")
-    return Mention(given, path)
-
-
-def _in_log(text: str) -> list[Mention]:
     found = []
-    for kill in _KILL.finditer(text):
-        path = kill["path"] or kill["old_path"]
-        limit = "/" if kill["whole"] else kill["limit"] or kill["old_limit"]
-        unfinished = kill["path"] and not kill["pid"] and not text.startswith(",", kill.end())
-        if unfinished and "oom-kill:" in text:
-            raise UserError("The OOM line is cut off inside task_memcg. Try `dmesg | cat`.")
-        found.append(Mention(path, path, limit, kill["task"], int(kill["pid"] or 0) or None))
-    for other in _OTHERS:
-        found = found or [Mention(path, path) for path in dict.fromkeys(other.findall(text))]
-    if not found:
-        raise UserError(
-            "These lines do not name the victim's cgroup. Give the one with `task_memcg=`, or on "
-            "kernels before 5.0 with `Task in`; those print none when the whole machine runs out."
-        )
+    for given in (line for line in lines if line.strip() or len(lines) == 1):
+        path = given.strip()
+        if prefix := _PREFIX.match(path):
+            found.append((given, path[prefix.end() :]))
+        elif " " in path and not path.startswith("/"):
+            raise UserError(
+                f"{path[:60]!r} is neither a cgroup's path nor an OOM line that has one. "
+                + (what_it_is(" ".join(arguments)[: 2**20], "whois") or "")
+            )
+        else:
+            found.append((given, path))
     return found
+
+
+def kills(text: str) -> list[LoggedKill]:
+    log = _Log()
+    for fact in _FACTS.finditer(text):
+        log.take(fact)
+    found = [each for each in log.kills if each.path or each.pid or each.scope]
+    for each in found:
+        # The victim is inside the cgroup whose limit was reached.
+        if each.pid and not each.role and each.scope in ("container", "pod", "daemon"):
+            each.path, each.cut = each.limit, None
+    named = dict.fromkeys(fact["stats"] for fact in _FACTS.finditer(text) if fact["stats"])
+    return found if any(x.path or x.pid for x in found) else [*map(LoggedKill, named)] or found
+
+
+class _Log:
+    """The facts come in a fixed order, so one that the last kill already has begins the next."""
+
+    def __init__(self) -> None:
+        self.kills = [LoggedKill()]
+        #: The cgroup whose other processes die with the victim, and whose sizes are being read.
+        self._grouped, self._sized = False, LoggedKill()
+
+    def _open(self, new: object) -> LoggedKill:
+        if new:
+            self.kills.append(LoggedKill())
+            self._grouped = False
+        return self.kills[-1]
+
+    def take(self, fact: re.Match[str]) -> None:
+        kill = self.kills[-1]
+        told = kill.path or kill.pid
+        if fact["start"]:
+            self._open(True)
+        elif fact["limit_kib"]:
+            kill = self._open(told and (kill.pid or kill.limit_bytes))
+            kill.limit_bytes, kill.constraint = int(fact["limit_kib"]) << 10, "cgroup"
+        elif fact["stats"] and not told:
+            # The first is the cgroup at its limit, and those below it follow.
+            kill.limit = kill.limit or fact["stats"]
+        elif kind := fact["constraint"]:
+            kill = self._open(told)
+            kill.constraint = {"NONE": None, "MEMCG": "cgroup"}.get(kind, "numa")
+            kill.limit = {"NONE": "/", "MEMCG": kill.limit}.get(kind)
+        elif fact["whole"] or fact["limit"]:
+            kill = self._open(told)
+            kill.limit = None if kill.constraint == "numa" else fact["limit"] or "/"
+        elif fact["path"] or fact["old_path"]:
+            self._place(self._open(told), fact)
+        elif path := fact["group"] or fact["oomd"]:
+            same = fact["group"] and (path + "/").startswith(kill.path or "")
+            inside = kill.path and kill.path.startswith(path) and fact["group"]
+            kill = self._open(not (same or inside) or (self._grouped and kill.path != path))
+            kill.path, kill.cut = kill.path if inside else path, kill.cut if inside else None
+            self._grouped = True
+        else:
+            self._victim(kill, fact)
+
+    def _place(self, kill: LoggedKill, fact: re.Match[str]) -> None:
+        kill.path = fact["path"] or fact["old_path"]
+        if not (fact["ended"] or fact["old_ended"] or _WHOLE_NAME.fullmatch(kill.path)):
+            above, _, kill.cut = kill.path.rpartition("/")
+            kill.path = above or "/"
+        if fact["old_path"]:
+            kill.limit, kill.constraint = fact["old_limit"], "cgroup"
+        kill.task, kill.pid = fact["task"], int(fact["pid"] or 0) or None
+
+    def _victim(self, kill: LoggedKill, fact: re.Match[str]) -> None:
+        if pid := int(fact["victim"] or fact["event_pid"] or 0):
+            # Before 5.1 the kernel could kill a child of the process that it chose.
+            child = fact["victim"] and not fact["of"] and kill.held is None
+            if kill.pid not in (None, pid) and self._grouped:
+                self._sized = LoggedKill()
+                return
+            kill = self._open(kill.pid not in (None, pid) and not child)
+            kill.task, kill.pid = fact["name"] or fact["event_name"], pid
+            if fact["of"] == "Out" and not kill.scope:
+                kill.limit = "/"
+            elif fact["of"] and not kill.scope:
+                kill.constraint = "cgroup"
+            self._sized = kill if kill.held is None else LoggedKill()
+        elif fact["rss"]:
+            self._sized.held = (self._sized.held or 0) + (int(fact["rss"]) << 10)
+        elif fact["adj"]:
+            self._sized.oom_score_adj = int(fact["adj"])

@@ -21,6 +21,8 @@ MAX_DEPTH = 64
 #: How many values YAML aliases may add to a file.
 MAX_ALIASED = 100_000
 
+_SLIP = "it is cut off, or a quote, a bracket or the indentation has slipped"
+
 T = TypeVar("T")
 _STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*+"?)|//[^\n]*|/\*.*?(?:\*/|\Z)', re.DOTALL)
 
@@ -32,6 +34,20 @@ class Document(NamedTuple):
     text: str
 
 
+class MalformedError(UserError):
+    """The text is no Kubernetes object in JSON or YAML, though it may be something else."""
+
+    #: Where and how it stops being valid, if it does.
+    flaw: str | None = None
+
+
+def _malformed(name: str, line: int, why: str) -> MalformedError:
+    flaw = f"neither JSON nor YAML from line {line} on: {why}"
+    error = MalformedError(f"{name} is {flaw}. Give it whole, as from kubectl's -o json.")
+    error.flaw = flaw
+    return error
+
+
 class Bare(str):
     """A number that YAML had without quotes, as it was written."""
 
@@ -40,18 +56,30 @@ class Bare(str):
 
 def read(path: Path | None, name: str, large: bool = False) -> Document:
     """Read a file, or standard input for None. An OSError is the caller's to explain."""
-    limit = MAX_LIST_BYTES if large else MAX_BYTES
     with path.open("rb") if path else nullcontext(sys.stdin.buffer) as file:
-        data = None if path and path.stat().st_size > limit else file.read(limit + 1)
-    if data is None or len(data) > limit:
-        raise UserError(f"{name} is over the limit of {limit >> 20}Mi. Give one node's part.")
-    text, _ = webencodings.decode(data, "utf-8")
+        data = file.read(MAX_BYTES + 1)
+        # Only what starts as kubectl's JSON is read past the lower limit.
+        listed = large and re.search(r'"(apiVersion|items)" ?:', _decoded(data[:4096]))
+        limit = MAX_LIST_BYTES if listed else MAX_BYTES
+        size = path.stat().st_size if path else 0
+        if len(data) > MAX_BYTES and size <= limit:
+            data += file.read(limit + 1 - len(data))
+    if max(size, len(data)) > limit:
+        other = ", or kubectl's -o json" if large and not listed else ""
+        raise UserError(
+            f"{name} is over the limit of {limit >> 20}Mi. Give one node's part{other}."
+        )
+    text = _decoded(data)
     del data
     # A copy out of a bug report or a wiki brings colours, code fences and no-break spaces along.
     text = re.sub(r"\x1b\[[0-9;]*[mK]", "", re.sub(r"\r\n?", "\n", text))
     if "```" in text:
         text = re.sub(r"(?m)^[ \t]*```\w*[ \t]*$", "", text)
     return Document(name, text.replace("\u00a0", " "))
+
+
+def _decoded(data: bytes) -> str:
+    return webencodings.decode(data, "utf-8")[0]
 
 
 def objects(document: Document, keep_bare: bool = False) -> list[dict[str, Any]]:
@@ -70,7 +98,7 @@ def objects(document: Document, keep_bare: bool = False) -> list[dict[str, Any]]
         items = (value["items"] or []) if isinstance(value, dict) and "items" in value else value
         for item in items if isinstance(items, list) else [items]:
             if not isinstance(item, dict):
-                raise UserError(
+                raise MalformedError(
                     f"{document.name} holds {str(item)[:60]!r}, not a Kubernetes object. "
                     "Give JSON or YAML, as from kubectl's -o json."
                 )
@@ -142,7 +170,7 @@ def _parse(document: Document, keep_bare: bool) -> list[Any]:
         except ValueError as error:
             # YAML would take the comment for a part of the next key, and lose that setting.
             if re.search(r"(?m)(^|\s)/[/*]", document.text):
-                raise UserError(f"{document.name} is not valid JSON: {error}.") from error
+                raise _malformed(document.name, getattr(error, "lineno", 1), _SLIP) from error
     return _parse_yaml(document, keep_bare)
 
 
@@ -165,9 +193,11 @@ def _parse_yaml(document: Document, keep_bare: bool) -> list[Any]:
         _check_expansion(yaml.parse(document.text, Loader), document.name)
         return list(yaml.load_all(document.text, Loader))
     except (yaml.YAMLError, UnicodeError) as error:
-        reason = " ".join(re.sub(r'in "<[a-z ]+>", ', "at ", str(error)).split())
-        hint = " Indent YAML with spaces, not tabs." if "\n\t" in document.text else ""
-        raise UserError(f"{document.name} is neither JSON nor YAML: {reason}.{hint}") from error
+        if "nest" in str(error):
+            raise _too_deep(document.name) from error
+        line = getattr(getattr(error, "problem_mark", None), "line", 0) + 1
+        why = "it is indented with tabs, not spaces" if "\n\t" in document.text else _SLIP
+        raise _malformed(document.name, line, why) from error
 
 
 def _check_expansion(events: Iterator[Any], name: str) -> None:
@@ -179,7 +209,7 @@ def _check_expansion(events: Iterator[Any], name: str) -> None:
     aliased = 0
     for values, event in enumerate(events):
         if getattr(event, "tag", None) not in (None, "tag:yaml.org,2002:str"):
-            raise UserError(f"{name}, line {event.start_mark.line + 1}: remove the YAML tag.")
+            raise _malformed(name, event.start_mark.line + 1, "it has a YAML tag")
         if isinstance(event, yaml.AliasEvent):
             # An alias inside its own anchor has no size yet, and would never end.
             endless = any(anchor == event.anchor for anchor, _ in opened)

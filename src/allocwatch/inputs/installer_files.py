@@ -1,39 +1,44 @@
-"""Finding the kubelet's settings in a file, at the places that `installers.py` lists."""
+"""Finding the kubelet's settings in a file.
 
+The kubelet's own file, and that of an installer in `installers.py`, is read by its structure, so
+that a setting in the wrong place is told. Anything else is searched by `any_text.py`.
+"""
+
+import json
 import re
 import textwrap
-import tomllib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from allocwatch.inputs import documents, installers
+from allocwatch.inputs import any_text, documents, installers
 from allocwatch.inputs import installer_forms as forms
-from allocwatch.inputs.documents import Bare, Document
-from allocwatch.inputs.installers import INSTALLERS, KUBELET, Form, Installer
+from allocwatch.inputs.documents import Bare, Document, MalformedError
+from allocwatch.inputs.installers import Form, Installer
 from allocwatch.model.budgets import flags
 from allocwatch.model.budgets.kubelet import SIGNAL_NAMES, Config
+from allocwatch.model.budgets.node import RESOURCES
 from allocwatch.model.errors import UserError
 
 KIND, API_VERSION = "KubeletConfiguration", "kubelet.config.k8s.io/v1beta1"
 #: The node group of settings that only the control plane gets.
 MASTERS = "masters"
-#: Lists with one entry for each group of nodes.
-_GROUPS = ("nodeGroups", "managedNodeGroups", "nodes", "nodePools", "agentPoolProfiles")
-_WHOLE_CLUSTER = ("Cluster", "ClusterConfig", "ConfigMap", "NodeConfig", KIND)
+#: Lists and maps with one entry for each group of nodes.
+GROUPS = re.compile(r"(?i)\w*(node|worker)_?(group|pool)s(_launch_template)?|workers|agentPoolP\w+")
+_WHOLE_CLUSTER = ("Cluster", "ClusterConfig", "ConfigMap", "NodeConfig", "Shoot", KIND)
 _RESERVING = re.compile(
-    r"(kube|system)\w*reserved|eviction(hard|soft)|(hard|soft)evictionthreshold"
+    r"(kube|system)\w*reserved|eviction(hard|soft)|(hard|soft)evictionthreshold|reservedresources\w+"
 )
-_TOML = re.compile(r"(?m)^(\[settings[].]|settings\.[\w.\"-]+ *=)")
-_SCRIPT = re.compile(
-    r"#!|(\s*[#;].*\n)*+\s*"
-    r"(\[(Unit|Service)]|\w+=|--\w|/\S+\s|(export|k3s|rke2|curl|cat|sed|set|sudo) )"
+#: A Kubernetes object inside other text: its first key, and the lines that can be part of it.
+_EMBEDDED = re.compile(
+    r"(?m)^([ \t]*+)(?:apiVersion|kind): .*\n(?:\1(?:[ \t-]|\w+:\s)(?<!--).*\n|[ \t]*\n)+"
 )
-_HEREDOC = re.compile(r"""(?ms)<<-?\s?['"]?(\w{1,30})\b[^\n]*\n(.*?)(?:^[ \t]*+\1$|\Z)""")
-#: A line that a template has yet to fill in.
-_PLACEHOLDER = re.compile(r"(?m)^(\$\{|%\{|\{\{).*")
-#: OpenShift's /etc/node-sizing.env, and what its unit makes of that.
-_SIZING = {"cpu": "CPU", "memory": "MEMORY", "ephemeral-storage": "ES"}
+_KEYS = {*RESOURCES, *SIGNAL_NAMES}
 _MAX_EMBEDDED = 4
+MAX_SEARCHED = 4 * 2**20
+_MAX_PIECES = 1000
+
+#: The blocks around a setting in text that was searched: the title of each, and where it starts.
+Trail = tuple[tuple[str, int], ...]
 
 
 class Piece(NamedTuple):
@@ -47,6 +52,8 @@ class Piece(NamedTuple):
     #: It is a whole KubeletConfiguration, and no patch.
     whole: bool = False
     depth: int = 0
+    trail: Trail = ()
+    origin: str = ""
 
 
 class _At(NamedTuple):
@@ -55,6 +62,7 @@ class _At(NamedTuple):
     marked: tuple[Installer, ...] = ()
     #: How many strings this one is inside of.
     depth: int = 0
+    trail: Trail = ()
 
     def __str__(self) -> str:
         return ".".join(self.path)[-200:]
@@ -62,87 +70,116 @@ class _At(NamedTuple):
     def below(self, key: object) -> "_At":
         return self._replace(path=(*self.path, str(key)))
 
+    def piece(self, **given: Any) -> Piece:
+        return Piece(self.group, depth=self.depth, trail=self.trail, **given)
+
 
 class Reading:
-    """All that one file says about a kubelet."""
+    """All that one file says about a kubelet. A `strict` one is a file that a kubelet reads."""
 
-    def __init__(self, document: Document) -> None:
-        self._name = document.name
-        self.installer: Installer | None = None
+    def __init__(self, document: Document, strict: bool = False) -> None:
+        self._name, self._strict = document.name, strict
         self.pieces: list[Piece] = []
         self.notes: list[str] = []
         #: Where a reservation or a threshold stands that no piece has.
         self.strays: list[str] = []
-        try:
-            self._text(document, _At())
-        except RecursionError as error:
-            raise UserError(
-                f"{document.name} is nested deeper than any installer's file."
-            ) from error
-
-    def _text(self, document: Document, at: _At) -> None:
+        #: The lines that name one, in a form that cannot be made out.
+        self.unread: list[str] = []
         # The command that printed a file is often copied with it.
-        text = textwrap.dedent(
-            re.sub(r"\A\s*+\S{0,100}[$#] (sudo )?cat [^<>\n]*", "", document.text)
-        )
-        if re.match(r"(?i)\s*(MIME-Version|Content-Type): ", text):
-            import email
+        text = re.sub(r"\A\s*+\S{0,100}[$#] (sudo )?cat [^<>\n]*", "", document.text)
+        try:
+            self._text(textwrap.dedent(text), _At())
+        except RecursionError as error:
+            raise UserError(f"{self._name} is nested deeper than any installer's file.") from error
+        own = [each.whole and not each.depth for each in self.pieces] == [True]
+        found = [] if own else installers.marked(any_text.without_remarks(text[:MAX_SEARCHED]))
+        self.installer = next((each for each in found if each.defaults), next(iter(found), None))
 
-            for number, part in enumerate(email.message_from_string(text.lstrip()).walk()):
-                if isinstance(content := part.get_payload(), str):
-                    start = "#!\n" if "shellscript" in part.get_content_type() else ""
-                    self._string(start + content, at.below(f"part {number}"), always="NodeConfig")
-        elif _SCRIPT.match(text) or (at.depth and "\n" not in text.strip() and " --" in text):
-            self._script(text, document.name, at)
-        elif _TOML.search(text):
-            if hole := _PLACEHOLDER.search(text):
-                self.notes.append(f"{hole[0][:60]} was not expanded; settings in it are missed.")
-            try:
-                self._object(tomllib.loads(_PLACEHOLDER.sub("", text)), at)
-            except tomllib.TOMLDecodeError as error:
-                raise UserError(f"{document.name} is not valid TOML: {error}.") from error
-        else:
-            for found in documents.objects(document._replace(text=text), keep_bare=True):
-                self._object(found, at)
+    def _text(self, text: str, at: _At) -> None:
+        try:
+            found = documents.objects(Document(self._name, text), keep_bare=True)
+        except MalformedError as error:
+            if self._strict:
+                raise
+            if error.flaw and not at.depth and re.match(rf"(.*\n){{0,9}}kind: {KIND}", text):
+                self.notes.append(
+                    f"{self._name} is {error.flaw}. A kubelet would not load it as it stands."
+                )
+            return self._search(text, at)
+        keys = set() if self._strict else {str(key) for each in found for key in each}
+        if flat := keys & _KEYS and keys & {*forms.STRING_MAPS} and "kind" not in keys:
+            self.notes.append(
+                f"{self._name} has lost its indentation. If the real file looks like this, the "
+                "kubelet ignores these settings."
+            )
+        # Prose and scripts can be valid YAML by chance.
+        if flat or any(re.search(r"[\s=]", key) for key in keys):
+            return self._search(text, at)
+        for each in found:
+            self._object(each, at)
+        return None
 
-    def _script(self, text: str, name: str, at: _At) -> None:
-        """A shell script, a systemd unit or an environment file."""
-        self._found(installers.EKS if "/etc/eks/" in text else None)
-        for written in _HEREDOC.finditer(text):
-            self._string(written[2], at.below(f"<<{written[1]}"))
-        lines = re.sub(r"\\[ \t]*\n", " ", _HEREDOC.sub("", text)).splitlines()
-        wanted = [x for x in lines if re.search(r"--\w|^\S+=", x) or flags.MENTION.search(x)]
-        sized = [
-            f"{k}=$SYSTEM_RESERVED_{v}"
-            for k, v in _SIZING.items()
-            if f"SYSTEM_RESERVED_{v}=" in text
-        ]
-        if sized and "--system-reserved" not in text:
-            wanted.append(f"--system-reserved={','.join(sized)}")
-        words = flags.split("\n".join(wanted), name)
-        if any(word.startswith("--") for word in words) or flags.runs_k3s(words):
-            self.pieces.append(Piece(at.group, words=tuple(words)))
-        else:
-            self.strays += (word[:80] for word in flags.strays(words))
+    def _search(self, text: str, at: _At) -> None:
+        if len(text) > MAX_SEARCHED:
+            raise UserError(
+                f"{self._name} is no kubelet's or installer's file, and such text is searched up "
+                f"to {MAX_SEARCHED >> 20}Mi. Give only the part with the kubelet's settings."
+            )
+        text = any_text.plain(text) + "\n"
+        if hole := any_text.PLACEHOLDER.search(text):
+            self.notes.append(f"{hole[0].strip()[:60]} was not expanded; what it does is missed.")
+        text = any_text.PLACEHOLDER.sub("", text)
+        blocks = any_text.Blocks(text)
 
-    def _string(self, text: str, at: _At, always: str = KIND) -> None:
-        """Installers nest whole files in strings: patches, user data, a ConfigMap's data."""
-        lines = re.sub(r"(?m)^[ \t]*+#.*", "", text)
-        if not (
-            flags.MENTION.search(lines) or always in text or at.path[-2:] == ("data", "kubelet")
-        ):
-            return
+        def inside(start: int) -> _At:
+            return at._replace(depth=at.depth + 1, trail=at.trail + blocks.around(start))
+
+        if at.depth < _MAX_EMBEDDED:
+            text = _EMBEDDED.sub(lambda x: self._embedded(x[0], inside(x.start())), text)
+        for each in any_text.settings(text):
+            here = inside(each.at)
+            config = forms.from_fields(each.fields, self._name)[0]
+            whole = bool(config) and KIND in text[max(0, each.at - 9999) : each.at + 9999]
+            if each.unread:
+                self.unread.append(each.unread[:100])
+            elif (
+                each.words
+                and self.pieces
+                and self.pieces[-1].words
+                and (self.pieces[-1].trail == here.trail)
+            ):
+                # Flags of one command add to each other.
+                self.pieces.append(here.piece(words=self.pieces.pop().words + each.words))
+            elif each.words or config:
+                self.pieces.append(here.piece(config=config, words=each.words, whole=whole))
+            if max(len(self.pieces), len(self.pieces and self.pieces[-1].words)) > _MAX_PIECES:
+                raise UserError(f"{self._name} has over {_MAX_PIECES} settings. Give one node's.")
+
+    def _embedded(self, text: str, at: _At) -> str:
+        """Returns the text if it is still to be searched, and else as much blank space."""
+        try:
+            found = documents.objects(Document("", textwrap.dedent(text)), keep_bare=True)
+        except MalformedError:
+            return text
+        if not all(each.get("kind") == KIND or _owners(each) for each in found):
+            return text
+        for each in found:
+            self._object(each, at)
+        return re.sub(r"\S", " ", text)
+
+    def _string(self, text: str, at: _At) -> None:
+        """Installers nest whole files in strings: patches, user data, scripts."""
         # kubectl keeps an older copy of the whole object there.
         if "annotations" in at.path or "managedFields" in at.path:
             return
-        before = len(self.pieces), len(self.strays)
-        if at.depth < _MAX_EMBEDDED and re.search(r"\n|--\w|: |^{", text):
-            self._text(Document(f"{self._name}, {at}", text), at._replace(depth=at.depth + 1))
-        if before == (len(self.pieces), len(self.strays)) and flags.MENTION.search(lines):
-            self.strays.append(str(at))
+        wanted = re.search(
+            rf"{flags.MENTION.pattern}|{KIND}|max-?pods", any_text.without_remarks(text)
+        )
+        if wanted and at.depth < _MAX_EMBEDDED:
+            self._text(textwrap.dedent(text), at._replace(depth=at.depth + 1))
 
     def _object(self, found: dict[Any, Any], at: _At) -> None:
-        kind, version = found.get("kind"), found.get("apiVersion")
+        kind = found.get("kind")
         if isinstance(answer := found.get("kubeletconfig"), dict):
             # A whole answer, unlike an excerpt, has its defaults and leaves out only what is empty.
             whole = "syncFrequency" in answer
@@ -154,32 +191,22 @@ class Reading:
             for key in reversed(path.split("/", documents.MAX_DEPTH)[1:] or [path]):
                 found = {key.replace("~1", "/"): found}
             return self._object(found, at)
-        if kind == KIND:
+        owners = () if kind == KIND or self._strict else _owners(found)
+        if kind == KIND or (not (kind or owners) and (self._strict or _kubelets_own(found))):
             return self._config(found, at, whole=True)
-        inner = found.get("kubeReserved")
-        names = [*map(str, found), str(version), *map(str, inner if type(inner) is dict else ())]
-        marked = tuple(
-            each
-            for each in INSTALLERS
-            if each.mark and any(re.fullmatch(each.mark, n) for n in names)
-        )
-        placed = any(_place(at.below(key), value) for key, value in found.items())
-        if not (kind or marked or placed) and (not found or any(map(_is_field, found))):
-            return self._config(found, at, whole=True)
-        self._found(_variant(marked[0], found) if marked else None)
-        if not marked and kind is None:
-            marked = (installers.EXCERPT,)
-        if _dig(found, "spec", "autoSizingReserved") is True:
-            self._found(installers.OPENSHIFT_AUTO_SIZED)
         if kind == "InitConfiguration" and (at.group or "").startswith("worker"):
             self.notes.append(
                 f"{self._name}: a worker takes JoinConfiguration, and ignores {kind}."
             )
             return None
-        name = _dig(found, "metadata", "name") or kind
-        group = at.group or (str(name) if kind and kind not in _WHOLE_CLUSTER else None)
-        at = at._replace(group=group, marked=(*marked, *at.marked))
-        top = next((each for each in marked if "" in each.places), None)
+        metadata = found.get("metadata")
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        if kind and kind not in _WHOLE_CLUSTER and (name or str(kind).endswith("Configuration")):
+            at = at._replace(group=at.group or str(name or kind))
+        if not owners:
+            return self._search(_dumped(found), at)
+        at = at._replace(marked=owners, path=(kind,) if kind == "KubeletConfig" else ())
+        top = next((each for each in owners if "" in each.places), None)
         used = self._take(top.places[""], found, at) if top else set()
         return self._walk({key: value for key, value in found.items() if key not in used}, at)
 
@@ -187,9 +214,10 @@ class Reading:
         if isinstance(value, str):
             self._string(value, at)
         elif isinstance(value, list):
+            grouped = at.path and (at.path[-1] == "nodes" or GROUPS.fullmatch(at.path[-1]))
             for number, item in enumerate(value):
                 group = at.group
-                if at.path and at.path[-1] in _GROUPS and isinstance(item, dict):
+                if grouped and isinstance(item, dict):
                     group = str(item.get("name") or f"{item.get('role', 'node')}-{number}")
                 self._walk(item, at._replace(group=group))
         elif isinstance(value, dict):
@@ -200,12 +228,11 @@ class Reading:
         key = forms.squashed(at.path[-1])
         if value is None or value in ({}, []):
             return
-        if place := _place(at, value):
-            self._found(place[0])
+        if form := _place(at, value):
             if key in ("masterkubelet", "controlplanekubelet"):
                 at = at._replace(group=MASTERS)
-            used = self._take(place[1], value, at)
-            if place[1] == "fields" and isinstance(value, dict):
+            used = self._take(form, value, at)
+            if form == "fields" and isinstance(value, dict):
                 self._walk({name: each for name, each in value.items() if name not in used}, at)
         elif _RESERVING.fullmatch(key) or at.path[-1] in SIGNAL_NAMES:
             self.strays.append(str(at))
@@ -217,13 +244,13 @@ class Reading:
         used: set[str] = set()
         if form == "flags":
             words = forms.as_words(value, f"{self._name}: {at}")
-            self.pieces.append(Piece(at.group, words=tuple(words)))
+            self.pieces.append(at.piece(words=tuple(words)))
         elif form == "config":
             self._config(value, at)
         elif form == "fields":
             config, used = forms.from_fields(value, f"{self._name}: {at}")
             if config or at.group != MASTERS:
-                self.pieces.append(Piece(at.group, config, depth=at.depth))
+                self.pieces.append(at.piece(config=config))
         else:
             for group in (at.group, MASTERS):
                 config, keys = forms.from_variables(value, masters=group == MASTERS)
@@ -253,34 +280,41 @@ class Reading:
             ]
         if whole and found.get("apiVersion", API_VERSION) != API_VERSION:
             faults.append(f"its apiVersion is {str(found['apiVersion'])[:60]}, not {API_VERSION}")
-        self.pieces.append(Piece(at.group, config, (), tuple(faults), whole, at.depth))
-
-    def _found(self, installer: Installer | None) -> None:
-        if installer and (self.installer is None or self.installer.name == KUBELET.name):
-            self.installer = installer
+        self.pieces.append(at.piece(config=config, faults=tuple(faults), whole=whole))
 
 
-def _is_field(key: object) -> bool:
-    return forms.squashed(key) in forms.FIELD_NAMES
+def _dumped(value: object) -> str:
+    return json.dumps(value, indent=1, default=str, ensure_ascii=False, skipkeys=True)
 
 
-def _dig(value: object, *keys: str) -> object:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
+def _owners(found: dict[Any, Any]) -> tuple[Installer, ...]:
+    """The installers whose own object this is, as its outermost keys tell."""
+    top = {
+        key: dict.fromkeys(value) if isinstance(value, dict) else str(value)[:40]
+        for key, value in found.items()
+    }
+    return tuple(each for each in installers.marked(_dumped(top)) if each is not installers.EKS)
 
 
-def _variant(installer: Installer, found: dict[Any, Any]) -> Installer:
-    control_plane = _dig(found, "machine", "type") in ("controlplane", "init")
-    return installers.TALOS_CONTROL_PLANE if control_plane else installer
+def _kubelets_own(found: dict[Any, Any]) -> bool:
+    """Whether an object with no kind is a KubeletConfiguration, or a part of one."""
+    for key, value in found.items():
+        field = forms.ALIASES.get(forms.squashed(key), key)
+        inner = set(value) if isinstance(value, dict) else set()
+        respelled = any(forms.squashed(x) in forms.KEYS for x in inner - _KEYS)
+        if field in forms.STRING_MAPS and (field != key or respelled or isinstance(value, str)):
+            return False
+    nested = any(" > " in path for key, x in found.items() for path in _reserving(str(key), x))
+    fields = found.keys() & {*forms.FIELD_NAMES.values()}
+    return not found or bool(fields & {*forms.STRING_MAPS} or (fields and not nested))
 
 
-def _place(at: _At, value: object) -> tuple[Installer, Form] | None:
-    for installer in (*at.marked, *(each for each in INSTALLERS if not each.needs_mark)):
+def _place(at: _At, value: object) -> Form | None:
+    for installer in at.marked:
         for place, form in installer.places.items():
             keys = tuple(place.split("."))
             if at.path[-len(keys) :] == keys and (form == "flags" or isinstance(value, dict)):
-                return installer, form
+                return form
     return None
 
 

@@ -16,16 +16,23 @@ def squashed(name: object) -> str:
 
 #: The fields of a KubeletConfiguration that matter here, by their squashed name.
 FIELD_NAMES = {squashed(name): name for name in FIELDS if not name.startswith("--")}
-_ALIASES = FIELD_NAMES | {
+ALIASES = FIELD_NAMES | {
     "hardevictionthreshold": "evictionHard",
     "softevictionthreshold": "evictionSoft",
     "softevictiongraceperiod": "evictionSoftGracePeriod",
     "reservedcpus": "reservedSystemCPUs",
+    "reservedresourcesconfig": "kubeReserved",
+    "hardevictionthresholds": "evictionHard",
 }
 #: Each key of a map, and the unit that its figure lacks.
-_KEYS = {squashed(name): (name, "") for name in (*RESOURCES, *SIGNAL_NAMES)} | {
+KEYS = {squashed(name): (name, "") for name in (*RESOURCES, *SIGNAL_NAMES)} | {
     "cpumillicores": ("cpu", "m"),
     "memorymb": ("memory", "Mi"),
+    "cpureservedmillicore": ("cpu", "m"),
+    "memoryreservedmib": ("memory", "Mi"),
+    "effectivecpureservedmillicore": ("cpu", "m"),
+    "effectivememoryreservedmib": ("memory", "Mi"),
+    "es": ("ephemeral-storage", ""),
 }
 STRING_MAPS = (
     "kubeReserved",
@@ -62,7 +69,11 @@ def from_fields(values: Mapping[Any, Any], where: str) -> tuple[Config, set[str]
     config: Config = {}
     used = set()
     for key, value in values.items():
-        field = _ALIASES.get(squashed(key))
+        if key == "eviction" and isinstance(value, dict):
+            # As EKS Auto Mode nests them.
+            config |= from_fields({f"eviction{name}": x for name, x in value.items()}, where)[0]
+            used.add(key)
+        field = ALIASES.get(squashed(key))
         if field is None or field == "featureGates":
             continue
         used.add(key)
@@ -72,7 +83,9 @@ def from_fields(values: Mapping[Any, Any], where: str) -> tuple[Config, set[str]
         elif field in STRING_MAPS and isinstance(value, dict):
             value = dict(_entries(value))
         elif field == "enforceNodeAllocatable" and isinstance(value, str):
-            value = re.findall(r"[\w-]+", value)
+            value = re.findall(r"\w[\w-]*", value)
+        elif field in ("mergeDefaultEvictionSettings", "cgroupsPerQOS") and isinstance(value, str):
+            value = value.lower() == "true"
         if value not in (None, {}, []):
             config[field] = value
     return config, used
@@ -84,7 +97,7 @@ def _entries(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str,
         if isinstance(value, dict):
             yield from _entries(value, f"{prefix}{key}.")
         elif value is not None:
-            name, unit = _KEYS.get(squashed(f"{prefix}{key}"), (f"{prefix}{key}", ""))
+            name, unit = KEYS.get(squashed(f"{prefix}{key}"), (f"{prefix}{key}", ""))
             yield name, f"{value}{unit}"
 
 

@@ -1,8 +1,10 @@
 """Where each installer keeps the kubelet's settings, and what it sets by itself.
 
-To read another installer's files, add it to INSTALLERS. `installer_files.py` does the rest.
+Settings are found in any file. An installer is listed for its defaults, and to tell a setting that
+stands where the installer would not look for it.
 """
 
+import re
 from typing import Literal, NamedTuple
 
 from allocwatch.model.budgets.kubelet import K3S_EVICTION, Config
@@ -18,15 +20,15 @@ class Installer(NamedTuple):
     name: str
     #: By the last keys of a path, so that an excerpt is found too.
     places: dict[str, Form] = {}  # noqa: RUF012
-    #: Tells its files from others': a pattern for their apiVersion or one of their top keys.
-    mark: str | None = None
-    #: Its places have names that others use too, so they count only in a file with its mark.
-    needs_mark: bool = False
+    #: Patterns that are all found in its files, and in nobody else's.
+    marks: tuple[str, ...] = ()
     defaults: Config = {}  # noqa: RUF012
     #: The user's maps are merged into the defaults, and do not replace them.
     merges: bool = True
     #: The provider whose formula gives the BY_SIZE figures.
     formula: str | None = None
+    #: How it overrides what users set.
+    pitfall: str = ""
 
 
 _SIZED = dict.fromkeys(("cpu", "memory", "ephemeral-storage"), BY_SIZE)
@@ -38,103 +40,150 @@ def _amounts(cpu: str, memory: str, storage: str, pid: str = "0") -> dict[str, s
     return {"cpu": cpu, "memory": memory, "ephemeral-storage": storage, "pid": pid}
 
 
+def _key(names: str) -> str:
+    return rf"""(?<![\w./-])(?:{names})["']?\s?[:=]"""
+
+
 KUBELET = Installer("the kubelet", merges=False)
 K3S = Installer(
     "k3s or RKE2",
     {"kubelet-arg": "flags", "kubelet-arg+": "flags"},
-    mark="write-kubeconfig-mode|tls-san|cluster-init|node-label|node-taint|flannel-backend",
-    defaults={"evictionHard": K3S_EVICTION},
+    (
+        r"kubelet-arg\b|\b(k3s|rke2)( server| agent|_\w*kubelet)|get\.(k3s|rke2)\.io"
+        r"|services\.(k3s|rke2)|"
+        + _key("write-kubeconfig-mode|tls-san|cluster-init|node-label|node-taint|flannel-backend"),
+    ),
+    {"evictionHard": K3S_EVICTION},
+    pitfall="Before 1.32 k3s and RKE2 pass --eviction-hard themselves, which beats any file.",
 )
-EKS = Installer("EKS", defaults=_MANAGED, formula="eks")
-TALOS = Installer(
+EKS = Installer(
+    "EKS",
+    marks=(r"/etc/eks/bootstrap|terraform-aws-modules/eks|aws_eks_node_group|AWS::EKS::",),
+    defaults=_MANAGED,
+    formula="eks",
+    pitfall="bootstrap.sh writes its own kubeReserved and evictionHard into kubelet-config.json.",
+)
+_EKS = EKS._replace(pitfall="")
+_TALOS = Installer(
     "Talos",
-    {"kubelet.extraConfig": "config", "kubelet.extraArgs": "flags"},
-    mark="machine",
-    defaults={"systemReserved": _amounts("50m", "384Mi", "256Mi", "100")},
+    {
+        "kubelet.extraConfig": "config",
+        "kubelet.extraArgs": "flags",
+        "KubeletConfig.config": "config",
+        "KubeletConfig.extraArgs": "flags",
+    },
+    (
+        r"\bmachine\W{1,40}(type|kubelet|install|network|token|ca|certSANs|features|sysctls)\b"
+        r"|\A(?=(?s:.*?)apiVersion\W+v1alpha1\b)(?s:.*?)kind\W+KubeletConfig\b",
+    ),
+    {"systemReserved": _amounts("50m", "384Mi", "256Mi", "100")},
     merges=False,
 )
-TALOS_CONTROL_PLANE = TALOS._replace(
-    defaults={"systemReserved": _amounts("50m", "512Mi", "256Mi", "100")}
-)
-OPENSHIFT = Installer(
+_OPENSHIFT = Installer(
     "OpenShift",
     {"spec.kubeletConfig": "config"},
-    defaults={"systemReserved": _amounts("500m", "1Gi", "1Gi")},
+    (r"machineconfiguration\.openshift\.io/v|machineConfigPoolSelector|autoSizingReserved",),
+    {"systemReserved": _amounts("500m", "1Gi", "1Gi")},
+    pitfall="OpenShift passes --system-reserved itself, from /etc/node-sizing.env.",
 )
-OPENSHIFT_AUTO_SIZED = OPENSHIFT._replace(defaults={"systemReserved": _SIZED}, formula="openshift")
-KIND = Installer(
-    "kind",
-    mark=r"kind\.(x-k8s|sigs\.k8s)\.io/.*",
-    defaults={
-        "evictionHard": dict.fromkeys(
-            ("nodefs.available", "nodefs.inodesFree", "imagefs.available"), "0%"
-        )
-    },
-)
+_AUTO_SIZED = _OPENSHIFT._replace(defaults={"systemReserved": _SIZED}, formula="openshift")
+_KARPENTER: dict[str, Form] = {"spec.kubelet": "fields", "spec.kubeletConfiguration": "fields"}
 
-#: The first that matches is taken.
+#: The first whose marks are found is taken.
 INSTALLERS = (
     K3S,
-    KIND,
-    TALOS,
-    OPENSHIFT,
-    Installer("kubeadm", {"kubeletExtraArgs": "flags"}, merges=False),
-    Installer("RKE", {"kubelet.extra_args": "flags"}, merges=False),
-    EKS._replace(name="eksctl", places={"kubeletExtraConfig": "config"}, mark=r"eksctl\.io/.*"),
-    EKS._replace(
+    Installer(
+        "kind",
+        marks=(r"kind\.(x-k8s|sigs\.k8s)\.io/v",),
+        defaults={
+            "evictionHard": dict.fromkeys(
+                ("nodefs.available", "nodefs.inodesFree", "imagefs.available"), "0%"
+            )
+        },
+    ),
+    _TALOS._replace(
+        marks=(*_TALOS.marks, r"\btype\W{1,5}(controlplane|init)\b"),
+        defaults={"systemReserved": _amounts("50m", "512Mi", "256Mi", "100")},
+    ),
+    _TALOS,
+    _AUTO_SIZED._replace(marks=(r"autoSizingReserved\W+true",)),
+    _AUTO_SIZED._replace(
+        name="OpenShift from 4.21 (a cluster installed earlier keeps 500m and 1Gi)",
+        marks=(*_OPENSHIFT.marks, r"\A(?!(?s:.*?)(autoSizing|systemReserved\b|io/master))"),
+    ),
+    _OPENSHIFT,
+    Installer("kubeadm", {"kubeletExtraArgs": "flags"}, (r"kubeadm\.k8s\.io/v|nodeRegistration",)),
+    _EKS._replace(
+        name="eksctl",
+        places={"kubeletExtraConfig": "config", "settings.kubernetes": "fields"},
+        marks=(r"eksctl\.io/v|" + _key("kubeletExtraConfig"),),
+    ),
+    Installer(
+        "GKE",
+        _KARPENTER | {"kubeletConfig": "fields"},
+        (
+            r"karpenter\.k8s\.gcp/v|google_container_(node_pool|cluster)|reservedResourcesConfig|"
+            + _key("linuxConfig|podIpv4CidrSize")
+            # Its node system configuration has none of the kubelet's own reservations.
+            + r"|\A\W*kubeletConfig\b(?!(?s:.*?)(Reserved|evictionHard))",
+        ),
+        _MANAGED,
+        formula="gke",
+    ),
+    Installer(
+        "AKS",
+        _KARPENTER | {"": "fields", "kubeletConfig": "fields"},
+        (
+            r"karpenter\.azure\.com/v|azurerm_kubernetes_cluster|kubeReserved\W+(cpuMilli|memoryMB)|"
+            + _key("hardEvictionThreshold|agentPoolProfiles|podMaxPids"),
+        ),
+        _MANAGED,
+        formula="aks",
+    ),
+    _EKS._replace(name="Karpenter", places=_KARPENTER, marks=(r"karpenter\.(sh|k8s\.aws)/v\d",)),
+    _EKS._replace(
         name="nodeadm",
         places={"kubelet.config": "config", "kubelet.flags": "flags"},
-        mark=r"node\.eks\.aws/.*",
-        needs_mark=True,
+        marks=(r"node\.eks\.aws/v",),
     ),
-    EKS._replace(
-        name="Karpenter",
-        places={"spec.kubelet": "fields", "spec.kubeletConfiguration": "fields"},
-        mark=r"karpenter\.(sh|k8s\.aws)/.*",
-        needs_mark=True,
+    _EKS._replace(
+        name="EKS Auto Mode",
+        places={"advancedCompute.kubelet": "fields"},
+        marks=(r"\beks\.amazonaws\.com/v1\b",),
     ),
     Installer(
         "Bottlerocket",
         {"settings.kubernetes": "fields"},
-        defaults={"kubeReserved": _SIZED},
+        (r"\bsettings\W{1,40}kubernetes\b|apiclient set",),
+        {"kubeReserved": _SIZED},
         formula="eks",
     ),
+    EKS,
     Installer(
         "kOps",
         dict.fromkeys(("spec.kubelet", "spec.masterKubelet", "spec.controlPlaneKubelet"), "fields"),
-        mark=r"kops(\.k8s\.io)?/.*",
-        needs_mark=True,
-        defaults={
-            "evictionHard": _NODEFS | {"imagefs.available": "10%", "imagefs.inodesFree": "5%"}
-        },
+        (r"\bkops(\.k8s\.io)?/v\d",),
+        {"evictionHard": _NODEFS | {"imagefs.available": "10%", "imagefs.inodesFree": "5%"}},
         merges=False,
     ),
     Installer(
         "kubespray",
         {"": "variables", "kubelet_config_extra_args": "config", "kubelet_custom_flags": "flags"},
-        mark=r"(kube|system)_(\w+_)?reserved|eviction_hard|kube_version|kubelet_\w+",
-        needs_mark=True,
-        defaults={
+        (
+            r"\b(kube|system)_reserved\W{1,4}(true|false)|"
+            + _key(
+                r"(kube|system)_(master_)?(cpu|memory|ephemeral_storage|pid)_reserved"
+                "|kubelet_config_extra_args|kubelet_custom_flags|eviction_hard_control_plane"
+                "|kube_network_plugin|kube_service_addresses|kubelet_enforce_node_allocatable"
+            ),
+        ),
+        {
             "kubeReserved": _amounts("100m", "256Mi", "500Mi", "1000"),
             "systemReserved": _amounts("500m", "512Mi", "500Mi", "1000"),
         },
     ),
-    Installer(
-        "AKS",
-        {"": "fields", "kubeletConfig": "fields"},
-        mark="hardEvictionThreshold|cpuMillicores|memoryMB|agentPoolProfiles|vmSize|podMaxPids",
-        needs_mark=True,
-        defaults=_MANAGED,
-        formula="aks",
-    ),
-    Installer(
-        "GKE",
-        {"kubeletConfig": "fields"},
-        mark="kubeletConfig|linuxConfig|nodePools|autopilot|podIpv4CidrSize",
-        needs_mark=True,
-        defaults=_MANAGED,
-        formula="gke",
-    ),
 )
-#: Cut out of a file of kOps, Karpenter or nodeadm, with nothing left to tell which.
-EXCERPT = KUBELET._replace(places={"kubelet": "fields", "kubelet.config": "config"})
+
+
+def marked(text: str) -> list[Installer]:
+    return [each for each in INSTALLERS if all(re.search(mark, text) for mark in each.marks)]

@@ -4,45 +4,36 @@ import math
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from allocwatch.inputs import documents, installers
+from allocwatch.inputs.any_text import without_remarks
 from allocwatch.inputs.documents import Document
-from allocwatch.inputs.installer_files import KIND, MASTERS, Piece, Reading
+from allocwatch.inputs.installer_files import KIND, MAX_SEARCHED, Piece, Reading
 from allocwatch.inputs.installer_forms import STRING_MAPS
 from allocwatch.inputs.installers import BY_SIZE, Installer
+from allocwatch.inputs.node_groups import of_group
 from allocwatch.inputs.paths import resolve
+from allocwatch.inputs.shell_slips import slips
+from allocwatch.inputs.strangers import what_it_is
 from allocwatch.model.budgets import flags
-from allocwatch.model.budgets.allocatable import SIGNALS, Kubelet
-from allocwatch.model.budgets.assumptions import PARTS
-from allocwatch.model.budgets.kubelet import (
-    DEFAULT_EVICTION,
-    SIGNAL_NAMES,
-    Config,
-    Settings,
-    merge_patch,
-    settings_from,
-)
-from allocwatch.model.budgets.node import RESOURCES, Resource
+from allocwatch.model.budgets.allocatable import Kubelet
+from allocwatch.model.budgets.kubelet import SIGNAL_NAMES, Config, Settings, settings_from
+from allocwatch.model.budgets.precedence import KUBELET_DEFAULTS, Layer, combine, of_flags
 from allocwatch.model.budgets.quantity import is_variable
 from allocwatch.model.errors import UserError
 
 #: Under this key a config carries why the kubelet would not load it. As a map, drop-ins add to it.
 _FAULTS = "--faults"
+_FILE_FLAGS = {"--kubeconfig", "--config", "--config-dir"}
 
 
 class RefusedError(UserError):
     """The kubelet would refuse these settings, and so do we."""
-
-
-class _Default(str):
-    """A value that the user did not give."""
-
-    __slots__ = ()
 
 
 class Loaded(NamedTuple):
@@ -69,24 +60,22 @@ class Files(NamedTuple):
             notes.append(f"{path} changed after the kubelet started, so it may not be in effect.")
         return file_config(documents.read(file, path), notes)
 
-    def drop_ins(self, folder: str) -> Iterator[str]:
+    def drop_ins(self, folder: str | None, notes: list[str]) -> Iterator[Layer]:
         """In the kubelet's order: by name, with each subfolder in its place among the files."""
-        for entry in sorted(os.scandir(self.find(folder)), key=lambda entry: entry.name):
-            path = posixpath.join(folder, entry.name)
+        entries = os.scandir(self.find(folder)) if folder else ()
+        for entry in sorted(entries, key=lambda entry: entry.name):
+            path = posixpath.join(folder or "", entry.name)
             if entry.is_dir(follow_symlinks=False):
-                yield from self.drop_ins(path)
+                yield from self.drop_ins(path, notes)
             elif entry.name.endswith(".conf"):
-                yield path
-
-    def patched(self, config: Config, folder: str | None, notes: list[str]) -> Config:
-        for path in self.drop_ins(folder) if folder else ():
-            config = merge_patch(config, self.config(path, notes))
-        return config
+                yield Layer(path, self.config(path, notes), "patch")
+            elif entry.name.endswith((".yaml", ".yml", ".json")):
+                notes.append(f"The kubelet ignores {path}: a drop-in's name must end in .conf.")
 
 
 def file_config(document: Document, notes: list[str]) -> Config:
     """A file that the kubelet itself reads."""
-    reading = Reading(document)
+    reading = Reading(document, strict=True)
     if len(reading.pieces) != 1 or not reading.pieces[0].whole:
         raise _not_one(document, sum(each.whole for each in reading.pieces))
     notes += _remarks(document, reading)
@@ -95,18 +84,29 @@ def file_config(document: Document, notes: list[str]) -> Config:
 
 
 def _not_one(document: Document, count: int) -> UserError:
+    known = None if count else what_it_is(document.text[:MAX_SEARCHED], "--kubelet-config")
     return UserError(
-        f"{document.name} holds {count or 'no'} {KIND}{'s' if count else ''}. Give one: the "
-        "kubelet's --config file, a /configz answer, or an installer's file that sets it."
+        f"{document.name} holds {count or 'no'} {KIND}{'s' if count else ''}"
+        f"{'' if count else ', and no reservation or threshold in any spelling'}. "
+        + (
+            known
+            or "Give the kubelet's --config file, a /configz answer, or the file that sets it."
+        )
     )
 
 
 def _remarks(document: Document, reading: Reading) -> list[str]:
-    return reading.notes + [
+    strays = (
         f"{document.name}: {path} is not counted, because it is not where the kubelet's settings "
         "go. Check its place and indentation."
         for path in dict.fromkeys(reading.strays)
-    ]
+    )
+    unread = (
+        f"{document.name}: `{line}` is not counted, because its values cannot be made out. Give "
+        "them with --kubelet-flags, such as --kube-reserved=cpu=1,memory=1Gi."
+        for line in dict.fromkeys(reading.unread)
+    )
+    return [*dict.fromkeys(reading.notes), *strays, *unread]
 
 
 def checked(config: Config, notes: list[str], running: bool = False) -> Settings:
@@ -151,60 +151,47 @@ def from_user(
     notes: list[str] = []
     installer = installers.EKS if any("/etc/eks/bootstrap.sh" in word for word in words) else None
     pieces: list[Piece] = []
+    text = document.text[:MAX_SEARCHED] if document else ""
     if document:
         reading = Reading(document)
         installer, pieces = reading.installer or installer, _choose(document, reading, group, notes)
+        if not (installer or command or all(each.whole or each.words for each in pieces)):
+            notes.append(
+                "No installer is recognised here, so what is not set has the kubelet's own "
+                "defaults. An installer may add to them; --node checks that against a real node."
+            )
+        if re.search(r"(?im)^\W*allocatable\W*$", text):
+            notes.append(f"{document.name} also shows a Node. To compare, give it as --node too.")
     used = {"--kubelet-config": document, "--kubelet-flags": command}
     origin = " and ".join(name for name, value in used.items() if value is not None)
     kubelet = assemble(
         origin, [*pieces, Piece(None, words=tuple(words))], installer, Files(root), notes
     )
-    return Loaded(kubelet._replace(given=True), tuple(notes))
+    found = [*slips(text), *slips(command or "")]
+    whole_command = {"--kubeconfig"} == {x.partition("=")[0] for x in words} & _FILE_FLAGS
+    if whole_command and any(each.whole for each in pieces):
+        found.append("The kubelet's command line has no --config, so it reads no such file.")
+    return Loaded(kubelet._replace(given=True, slips=tuple(found)), tuple(notes))
 
 
 def _choose(
     document: Document, reading: Reading, group: str | None, notes: list[str]
 ) -> list[Piece]:
-    """The pieces for every node, and then those of one node group."""
-    pieces = reading.pieces
-    if reading.strays and not any(each.config or each.words or each.whole for each in pieces):
-        raise UserError(
-            f"{document.name} has {reading.strays[0]}, but that is no place where allocwatch "
-            "knows an installer to keep the kubelet's settings. Give that part alone, as a "
-            f"{KIND} or with --kubelet-flags."
-        )
+    pieces, remarks = reading.pieces, _remarks(document, reading)
+    if not any(each.config or each.words or each.whole for each in pieces):
+        if reading.strays or reading.unread:
+            raise UserError(remarks[len(set(reading.notes))])
+        text = document.text[:MAX_SEARCHED]
+        if flags.MENTION.search(text) and not flags.MENTION.search(without_remarks(text)):
+            remarks.append(
+                f"{document.name} has reservations only in comments, which do not count."
+            )
     count = sum(each.whole and not each.depth for each in pieces)
     if count > 1 or not (pieces or reading.installer):
         raise _not_one(document, count)
-    notes += _remarks(document, reading)
-    groups: dict[str, list[tuple[Config, Config]]] = {}
-    for each in pieces:
-        if each.group and (each.config or _overrides(flags.for_kubelet(each.words))):
-            effect = (each.config, _overrides(flags.for_kubelet(each.words)))
-            groups.setdefault(each.group, []).append(effect)
-    usual = [name for name in groups if name != MASTERS]
-    if group not in (None, *groups) or (
-        not group and any(groups[name] != groups[usual[0]] for name in usual)
-    ):
-        raise UserError(
-            f"{document.name} has separate settings for {', '.join(groups)[:400] or 'no group'}. "
-            + ("Choose one with --node-group." if groups else "Leave out --node-group.")
-        )
-    if not group and MASTERS in groups:
-        notes.append(f"The control plane has settings of its own: see --node-group {MASTERS}.")
-    if not group and usual:
-        notes.append(f"These are the settings of {', '.join(usual)[:400]}.")
-    group = group or next(iter(usual), None)
-    # An installer's own fields win over the user data that it passes on.
-    chosen = (each for each in pieces if each.group in (None, group))
-    return sorted(chosen, key=lambda each: (each.group is not None, -each.depth))
-
-
-def _overrides(words: Sequence[str]) -> Config:
-    try:
-        return flags.overrides(words)
-    except UserError as error:
-        raise RefusedError(str(error)) from error
+    notes += remarks
+    chosen = of_group(pieces, group, document.name, notes)
+    return [each._replace(origin="--kubelet-config") for each in chosen]
 
 
 def assemble(
@@ -218,14 +205,10 @@ def assemble(
     if any(flags.runs_k3s(each.words) for each in pieces):
         installer = installers.K3S
     installer = installer or installers.KUBELET
-    given: Config = {}
-    for piece in pieces:
-        words = flags.for_kubelet(piece.words)
-        given = flags.apply(given, _overrides(words))
-        notes += [f"{x} was not expanded; flags in it are missed." for x in flags.unexpanded(words)]
-        notes += [
-            f"{x[:80]} is not counted: it is no flag of the kubelet." for x in flags.strays(words)
-        ]
+    title = f"the defaults of {installer.name.partition(' (')[0]}"
+    layers = [Layer(title, installer.defaults, "base" if installer.merges else "default")]
+    layers += [] if "evictionHard" in installer.defaults else [KUBELET_DEFAULTS]
+    flagged: list[Layer] = []
 
     def missed(flag: str, error: Exception) -> None:
         notes.append(
@@ -233,54 +216,42 @@ def assemble(
             "settings are missed. Give them with --kubelet-config, or the node's files with --root."
         )
 
-    config: Config = {}
-    if given.get("--config") and not any(each.whole for each in pieces):
-        try:
-            config = files.config(given["--config"], notes)
-        except (OSError, ValueError) as error:
-            missed("--config", error)
-    for piece in pieces:
-        faults = {_FAULTS: dict.fromkeys(piece.faults, True)}
-        config = merge_patch(config, piece.config | faults)
     try:
-        config = _over_defaults(config, installer)
+        for piece in pieces:
+            words = flags.for_kubelet(piece.words)
+            flagged += of_flags(piece.origin, words)
+            notes += [
+                *(
+                    f"{x} was not expanded; flags in it are missed."
+                    for x in flags.unexpanded(words)
+                ),
+                *(
+                    f"{x[:80]} is not counted: it is no flag of the kubelet."
+                    for x in flags.strays(words)
+                ),
+            ]
+        given = combine(flagged).config
+        if (main := given.get("--config")) and not any(each.whole for each in pieces):
+            try:
+                layers.append(Layer(main, files.config(main, notes)))
+            except (OSError, ValueError) as error:
+                missed("--config", error)
+        layers += [
+            Layer(each.origin, {_FAULTS: dict.fromkeys(each.faults, True)} | each.config)
+            for each in pieces
+        ]
         try:
-            config = files.patched(config, given.get("--config-dir"), notes)
+            layers += list(files.drop_ins(given.get("--config-dir"), notes))
         except (OSError, ValueError) as error:
             missed("--config-dir", error)
-        config = flags.apply(config, given)
-        settings = checked(config, notes)
+        settings = checked(combine(layers + flagged).config, notes)
     except UserError as error:
         raise RefusedError(str(error)) from error
-    name = installer.name if installer.defaults else None
-    return Kubelet(origin, settings, False, _assumed(config), name, installer.formula)
-
-
-def _over_defaults(config: Config, installer: Installer) -> Config:
-    def assumed(values: Mapping[str, str]) -> Config:
-        return {name: _Default(value) for name, value in values.items()}
-
-    for field, values in installer.defaults.items():
-        given = config.get(field) or {}
-        if isinstance(given, dict) and (installer.merges or not given):
-            config = config | {field: assumed(values) | given}
-    if config.get("evictionHard") is None:
-        return config | {"evictionHard": assumed(DEFAULT_EVICTION)}
-    if config.get("mergeDefaultEvictionSettings") is True and type(config["evictionHard"]) is dict:
-        return config | {"evictionHard": assumed(DEFAULT_EVICTION) | config["evictionHard"]}
-    return config
-
-
-def _assumed(config: Config) -> frozenset[tuple[str, Resource]]:
-    found = set()
-    for field in PARTS:
-        values = config[field] if isinstance(config.get(field), dict) else {}
-        untouched = bool(values) and all(isinstance(each, _Default) for each in values.values())
-        for resource in RESOURCES:
-            if field != "evictionHard":
-                default = isinstance(values.get(resource), _Default)
-            else:
-                signal = SIGNALS.get(resource) if resource != "pid" else None
-                default = bool(signal) and (untouched or isinstance(values.get(signal), _Default))
-            found |= {(field, resource)} if default else set()
-    return frozenset(found)
+    return Kubelet(
+        origin,
+        settings,
+        installer=installer.name if installer.defaults else None,
+        formula=installer.formula,
+        layers=(*layers, *flagged),
+        pitfall=installer.pitfall,
+    )

@@ -8,9 +8,12 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from allocwatch.inputs import documents
+from allocwatch.inputs.clues import read_clues
 from allocwatch.inputs.node_pastes import Pasted, read_paste
 from allocwatch.inputs.pod_specs import Quantities
-from allocwatch.model.budgets.node import Condition, NodeObject, Resources
+from allocwatch.inputs.strangers import what_it_is
+from allocwatch.model.budgets.messages import find
+from allocwatch.model.budgets.node import Clues, Condition, NodeObject, Resources, TopRow
 from allocwatch.model.budgets.quantity import figure, hugepages, resources
 from allocwatch.model.budgets.symptoms import is_unhealthy, symptoms
 from allocwatch.model.errors import UserError
@@ -99,8 +102,6 @@ def parse_nodes(document: documents.Document) -> Sequence[NodeObject]:
     text, failure, nodes = document.text, None, []
     if not text or text.isspace():
         raise UserError(f"{document.name} is empty. Did the command that wrote it fail?")
-    if re.match(r"\s*NAME ", text):
-        raise UserError(f"{document.name} has no Capacity section. {_HOW}")
     # A whole object goes to the parser. Only what is no such thing is read line by line.
     whole = re.match(r'\s*[{[]|(?s:.*?)^"?(kind|items)"?:', text, re.MULTILINE)
     if whole:
@@ -110,19 +111,53 @@ def parse_nodes(document: documents.Document) -> Sequence[NodeObject]:
             failure = error
     if not any(map(_says_something, nodes)) and len(text) <= documents.MAX_BYTES:
         try:
-            nodes = list(map(_from_paste, read_paste(text, document.name)))
+            nodes = _pasted(document)
         except UserError as error:
             raise failure or error from None
         # A list that was cut off would silently lose its last nodes.
         cut_off = re.search(r'(?m)^[ \t"{]*+items"?:', text)
-        if failure and (cut_off or not any(map(_has_figures, nodes))):
+        figures = any(map(_has_figures, nodes))
+        if failure and (
+            cut_off if figures else not any(x.events or x.clues.messages for x in nodes)
+        ):
             raise failure
     nodes = list(filter(_says_something, nodes))
     if not nodes:
-        raise failure or UserError(f"{document.name} holds no Node with a capacity. {_HOW}")
+        known = what_it_is(text[: 2**20], "--node") if "kind" not in text else None
+        raise failure or UserError(
+            f"{document.name} holds no Node with a capacity. {known or _HOW}"
+        )
     if len(nodes) > 1:
         return [replace(each, name=each.name or f"#{n}") for n, each in enumerate(nodes, 1)]
     return nodes
+
+
+def _pasted(document: documents.Document) -> list[NodeObject]:
+    parts = read_paste(document.text, document.name)
+    nodes, clues = list(map(_from_paste, parts)), read_clues(document.text)
+    sized = list(filter(_has_figures, nodes))
+    if len(sized) <= 1 and sum(bool(each.conditions) for each in nodes) <= 1:
+        # The other parts, such as a pod's description, are about this node.
+        node = next(iter(sized or [each for each in nodes if each.conditions]), nodes[0])
+        events = tuple(event for each in nodes for event in each.events)
+        conditions = tuple(condition for each in nodes for condition in each.conditions)
+        name = node.name or _row_of(node, clues.top)
+        return [replace(node, name=name, events=events, conditions=conditions, clues=clues)]
+    names = {each.name for each in nodes}
+    found: list[NodeObject] = []
+    for node, part in zip(nodes, parts, strict=True):
+        # What names no node goes with the first.
+        rows = (x for x in clues.top if x.name == node.name or not (found or x.name in names))
+        own = replace(Clues() if found else clues, top=tuple(rows), messages=find(part.text))
+        found.append(replace(node, clues=own))
+    return found
+
+
+def _row_of(node: NodeObject, rows: Sequence[TopRow]) -> str | None:
+    """The one node in `kubectl top` whose percentage is of this Allocatable."""
+    whole = node.allocatable.memory
+    fit = [x for x in rows if whole and x.memory and 100 * x.memory // whole == x.memory_percent]
+    return next((each[0].name for each in (fit, rows) if len(each) == 1), None)
 
 
 def _has_figures(node: NodeObject) -> bool:

@@ -23,12 +23,15 @@ _TITLE = re.compile(
 _RESOURCE = r"cpu|memory|ephemeral-storage|pods|pid|hugepages-\w+"
 _ENTRY = re.compile(rf"""(?i)[-+*"\s]*({_RESOURCE})[*"]*(?:\s*:\**|\s)\s*(\S*)\s*(.*)""")
 _CONDITION = re.compile(r"(\w+)\s+(True|False|Unknown)\b(?:.*[-+]\d{4}\s+\S+)?\s*(.*)")
-_EVENT = re.compile(
-    r"(?:Normal|Warning)\s+(\w+)\s+(\S+(?: \(x\d+ over \S+\))?)\s+[^\s,]+(?:, \S+)?\s+(.*)"
-)
-#: `kubectl get events` has the age first.
-_LISTED_EVENT = re.compile(
-    r"(\S+(?: \(x\d+ over \S+\))?)\s+(?:Normal|Warning)\s+(\w+)\s+\S+/\S+\s+(.*)"
+_AGE = r"(?:\d[\dsmhdy]*|<\w+>)(?: \(x\d+ over \S+\))?"
+#: As `kubectl describe` prints one, as `kubectl get events` does, and as anything else might.
+_EVENTS = tuple(
+    re.compile(rf"{before}(?P<type>Normal|Warning)\s+(?P<reason>[A-Z]\w+)\s+{after}(?P<message>.*)")
+    for before, after in (
+        ("", rf"(?P<age>{_AGE})\s+[^\s,]+(?:, \S+)?\s+"),
+        (rf"(?:\S+\s+)??(?P<age>{_AGE})\s+", r"\S+/\S+\s+"),
+        (r"(?P<age>)(?:.*?\s)?", r"(?:kubelet, \S+\s+)?"),
+    )
 )
 _MAX_LINE = 2000
 
@@ -43,7 +46,8 @@ class Pasted(NamedTuple):
     conditions: list[Condition]
     events: list[NodeEvent]
     requested: Requested | None
-    os_image: str | None = None
+    os_image: str | None
+    text: str
 
 
 def read_paste(text: str, name: str) -> list[Pasted]:
@@ -106,17 +110,25 @@ def _pasted(sections: Sections, name: str) -> Pasted:
     metadata = [
         x for title in ("metadata", "labels", "annotations") for x in sections.get(title, ())
     ]
+    # A pod has a name and conditions too.
+    pod = not sections.keys() & {"capacity", "allocatable"} and any(
+        re.match(
+            r'(?i)"?(namespace"?: *"?\w|kind\W+Pod\b|phase"?:|(reason|status)\W+(Evic|Fail))', x
+        )
+        for x in everything
+    )
     return Pasted(
-        name=named or value("name", metadata),
+        name=None if pod else named or value("name", metadata) or value("Hostname", everything),
         labels={match[1]: match[2] for match in labels if match},
         capacity=_quantities(sections.get("capacity", []), f"{name}: Capacity"),
         allocatable=_quantities(sections.get("allocatable", []), f"{name}: Allocatable"),
         kubelet_version=value("Kubelet Version|kubeletVersion", everything),
         runtime_version=value("Container Runtime Version|containerRuntimeVersion", everything),
-        conditions=list(_conditions(everything)),
+        conditions=[] if pod else list(_conditions(everything)),
         events=list(_events(everything)),
         requested=_requested(sections),
         os_image=value("OS Image|osImage", everything),
+        text="\n".join(everything),
     )
 
 
@@ -137,11 +149,15 @@ def _conditions(lines: list[str]) -> Iterator[Condition]:
 
 
 def _events(lines: list[str]) -> Iterator[NodeEvent]:
+    message = ""
     for line in lines:
-        if row := _EVENT.fullmatch(line):
-            yield NodeEvent(*row.groups())
-        elif row := _LISTED_EVENT.fullmatch(line):
-            yield NodeEvent(row[2], row[1], row[3])
+        if row := next(filter(None, (each.fullmatch(line) for each in _EVENTS)), None):
+            yield NodeEvent(row["reason"], row["age"], row["message"], row["type"] == "Warning")
+        elif field := re.fullmatch(r'"?(message|note|reason)"?: *(.*)', line):
+            # An Event object has its message before its reason.
+            if field[1] == "reason" and re.search("SystemOOM|OOMKilling|ThresholdMet", field[2]):
+                yield NodeEvent(field[2].strip("\"', "), "", message, True)
+            message = field[2].strip("\"', ")
 
 
 def _requested(sections: Sections) -> Requested | None:

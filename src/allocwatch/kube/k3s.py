@@ -36,15 +36,21 @@ def from_k3s(process: Daemon, files: Files, notes: list[str]) -> Kubelet | None:
                 data = found.get("data-dir", data)
     # From 1.32 it writes its defaults there, and copies the user's config files beside them.
     folder = f"{option(words, '--data-dir', '-d') or data}/agent/etc/kubelet.conf.d"
-    pieces = [Piece(None, words=tuple(listed)), Piece(None, words=("k3s", "agent", *words))]
+    pieces = [
+        Piece(None, words=tuple(listed), origin=main),
+        Piece(None, words=("k3s", "agent", *words), origin="the command line of k3s"),
+    ]
     origins = [*units[:1], *configs[:1]]
     if files.find(folder).is_dir():
-        pieces.insert(0, Piece(None, files.patched({}, folder, notes), whole=True))
+        pieces[:0] = (
+            Piece(None, each.config, whole=True, origin=each.origin)
+            for each in files.drop_ins(folder, notes)
+        )
         origins.append(folder)
     if not origins:
         return None
     kubelet = assemble(" and ".join(origins), pieces, installers.K3S, files, notes)
-    return Kubelet(kubelet.origin, kubelet.settings)
+    return Kubelet(kubelet.origin, kubelet.settings, layers=kubelet.layers)
 
 
 def _with_drop_ins(files: Files, path: str, *endings: str) -> Iterator[str]:

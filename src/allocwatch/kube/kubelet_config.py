@@ -14,7 +14,7 @@ from allocwatch.kube.options import NodeOptions
 from allocwatch.kube.processes import Daemon, text
 from allocwatch.model.budgets import flags
 from allocwatch.model.budgets.allocatable import Kubelet
-from allocwatch.model.budgets.kubelet import with_default_eviction
+from allocwatch.model.budgets.precedence import KUBELET_DEFAULTS, Layer, combine, of_flags
 from allocwatch.model.errors import UserError
 
 
@@ -76,7 +76,8 @@ def _standalone(kubelet: Daemon, files: Files, notes: list[str]) -> Kubelet:
     given = flags.overrides(kubelet.args)
     main, folder = given.get("--config"), given.get("--config-dir")
     # The default thresholds are applied while --config is loaded, and only then.
-    config = with_default_eviction(files.config(main, notes)) if main else {}
-    config = flags.apply(files.patched(config, folder, notes), given)
+    layers = [KUBELET_DEFAULTS, Layer(main, files.config(main, notes))] if main else []
+    layers += [*files.drop_ins(folder, notes), *of_flags("", kubelet.args)]
     origin = " and ".join(filter(None, ("the kubelet's flags", main, folder)))
-    return Kubelet(origin, checked(config, notes, running=True))
+    settings = checked(combine(layers).config, notes, running=True)
+    return Kubelet(origin, settings, layers=tuple(layers))

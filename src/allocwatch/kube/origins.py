@@ -62,10 +62,18 @@ def choose_kubelet(given: Loaded | None, answers: ApiState, local: LocalNode) ->
             )
         # The kubelet runs, but will read its files again when it restarts.
         faults = told.faults or (kubelet.settings.faults if kubelet else ())
-        kubelet = Kubelet(answers.settings_origin, replace(told, faults=faults))
+        # The files tell where each figure came from, as long as they give the running ones.
+        layers = kubelet.layers if kubelet and _told(kubelet.settings) == _told(told) else ()
+        kubelet = Kubelet(answers.settings_origin, replace(told, faults=faults), layers=layers)
     if kubelet and local.driver:
         kubelet = kubelet._replace(settings=replace(kubelet.settings, cgroup_driver=local.driver))
     return Loaded(kubelet, notes, refusal)
+
+
+def _told(each: Settings) -> object:
+    budgets = (each.kube_reserved, each.system_reserved, each.eviction_hard, each.eviction_soft)
+    cgroups = (each.kube_reserved_cgroup, each.system_reserved_cgroup)
+    return budgets, cgroups, set(each.enforce), each.max_pods
 
 
 def _differ(machine: Capacity, one: Settings, other: Settings) -> bool:

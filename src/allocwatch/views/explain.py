@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from allocwatch.model.advice.waterfall import Explanation, Steps
 from allocwatch.model.budgets.eviction import DISK_BYTES, DISK_INODES, Margin, nearest
 from allocwatch.model.budgets.node import Resource
+from allocwatch.model.budgets.precedence import Source, written
 from allocwatch.views.text import UNKNOWN, plain, size
 
 WIDTH = 100
@@ -133,6 +134,27 @@ def _margins(margins: Sequence[Margin]) -> Iterator[str]:
         )
 
 
+def _sources(settings: Sequence[Source]) -> Iterator[str]:
+    rows: dict[tuple[str, str], list[Source]] = {}
+    for each in settings:
+        rows.setdefault((each.setting, each.origin), []).append(each)
+    yield "Where each setting came from"
+    for (setting, origin), given in rows.items():
+        figures = [
+            written(setting, each.key, each.value)
+            + (f" (not {each.overrode[-1].value})" if each.overrode else "")
+            for each in given
+            if each.value is not None
+        ]
+        row = f"{origin}: {', '.join(figures) or 'empty'}"
+        if gone := [each for each in given if each.value is None and each.overrode]:
+            replaced = " and ".join(dict.fromkeys(x.overrode[-1].origin for x in gone))
+            row += (
+                f". It replaces {replaced}, which leaves no {', '.join(str(x.key) for x in gone)}."
+            )
+        yield wrapped(row, f"  {setting:<24}", " " * 26)
+
+
 def render(explanation: Explanation) -> str:
     lines = [f"Node {plain(explanation.name)}"] if explanation.name else []
     for label, field in (("Capacity", "capacity"), ("Settings", "kube_reserved")):
@@ -147,6 +169,8 @@ def render(explanation: Explanation) -> str:
             lines += _filesystem(explanation)
     if explanation.eviction:
         lines += ["", *_margins(explanation.eviction)]
+    if explanation.settings:
+        lines += ["", *_sources(explanation.settings)]
     if explanation.notes:
         lines += ["", *(wrapped(note, "Note: ") for note in explanation.notes)]
     return "\n".join(lines).lstrip("\n")

@@ -36,6 +36,7 @@ def test_explain_takes_requests_and_use_from_the_samples():
     with agent(holding(samples(*WEB))) as address:
         cpu = json.loads(run("explain", "--connect", address, "-ojson").stdout)["resources"]["cpu"]
     assert (cpu["requests"], cpu["largest_pod"], cpu["used"]["allocatable"]) == (2, 1.5, 1)
+    assert (cpu["kube_reserved"] + cpu["system_reserved"], cpu["held_back"]) == (0.5, None)
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,11 @@
 """Awkward inputs, rebuilt from public bug reports and configurations.
 
-Each case.json has the arguments, a part of the right JSON, and why. The answers are model-labelled.
+Each case.json has the arguments, a part of the right JSON or patterns for the text, and why.
+The answers are model-labelled.
 """
 
 import json
+import re
 
 import pytest
 
@@ -31,5 +33,10 @@ def test_a_reported_input(folder, monkeypatch):
     monkeypatch.chdir(folder)
     result = run(*case["args"])
     assert result.exit_code in (0, 1), result.output
+    for pattern in case.get("says", ()):
+        assert re.search(pattern, " ".join(result.stdout.split())), result.stdout
+    if "expect" not in case:
+        assert case["says"]
+        return
     assert matches(json.loads(result.stdout), case["expect"]), result.stdout
     assert run(*case["args"][:-2]).exit_code == result.exit_code

@@ -35,9 +35,48 @@ def test_each_kill_in_a_log_is_told():
     assert found[0]["oom"]["task"] == "Web Content"
 
 
+SIZED = KILLED + ", anon-rss:2048kB, file-rss:9000kB, shmem-rss:1024kB, oom_score_adj:0"
+REAPED = "oom_reaper: reaped process 42 (java), now anon-rss:0kB, file-rss:0kB, shmem-rss:1024kB"
+HEAD = "a invoked oom-killer: order=0\nmemory: usage 4096kB, limit 4096kB, failcnt 9\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (KILLED, [(None, "cgroup", 42)]),
+        ("Out of memory: Killed process 42 (a (b)) total-vm:1kB", [(None, "node", 42)]),
+        ("Killed process 42 (java) total-vm:1kB", [(None, None, 42)]),
+        ("System OOM encountered, victim process: java, pid: 42", [(None, None, 42)]),
+        (NEW[:-40], [(uid(1), "kubepods", None)]),
+        (f"{NEW[:-105]}>\n{KILLED}", [(None, "kubepods", 42)]),
+        (f"{NEW[:-105]}>\n{KILLED}\n{GROUP}", [(uid(1), "kubepods", 42)]),
+        (f"{NEW[:80]}>\n{KILLED}\n{GROUP}\n{KILLED.replace('42', '43')}", [(uid(1), "cgroup", 42)]),
+        (f"{NEW.partition('pods,')[0]}>\n{KILLED}", [(None, "cgroup", 42)]),
+        (f"{HEAD}Memory cgroup stats for {VICTIM}:\n{KILLED}", [(uid(1), "container", 42)]),
+        (f"{KILLED}\n{KILLED.replace('42', '43')}", [(None, "cgroup", 42), (None, "cgroup", 43)]),
+        (f"{NEW}\n{GROUP}\n{HEAD}{KILLED}", [(uid(1), "kubepods", 42), (None, "cgroup", 42)]),
+        (f"{OLD}\n{HEAD[30:]}{KILLED}\n" * 2, [(uid(1), "kubepods", 42)] * 2),
+        (
+            NEW.replace("MEMCG", "CPUSET").replace("oom_memcg=/kubepods", "global_oom"),
+            [(uid(1), "numa", 42)],
+        ),
+    ],
+    ids=range(14),
+)
+def test_a_log_that_is_partial_or_cut(text, expected):
+    found = answer("whois", "-", stdin=text)
+    assert [(x["pod_uid"], x["oom"]["scope"], x["oom"]["pid"]) for x in found] == expected
+    assert {each["kind"] for each in found} <= {"pod", None}
+
+
+def test_what_the_victim_held_and_its_limit():
+    (found,) = answer("whois", "-", stdin=f"{HEAD}{NEW}\n{SIZED}\n{GROUP}\n{SIZED}\n{REAPED}")
+    assert (found["oom"]["held"], found["oom"]["limit_bytes"]) == (3 * 2**20, 4 * 2**20)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
-    [(KILLED, "task_memcg="), (NEW[:-40], "cut off"), ("no such thing", "neither a cgroup")],
+    [("a invoked oom-killer", "neither a victim nor"), ("no such thing", "neither a cgroup")],
 )
-def test_a_line_without_the_victims_cgroup_is_not_taken_for_a_daemon(text, words):
+def test_a_line_that_names_nothing_is_not_taken_for_a_daemon(text, words):
     assert words in refusal("whois", text)

@@ -120,6 +120,26 @@ FILES = {
         (1.08, EKS_MEMORY, 0, 100),
     ),
     "GKE": ("kubeletConfig: {cpuManagerPolicy: static}", (0.08, 2662, 0, 100)),
+    "GKE, with its own reservations": (
+        "kubeletConfig:\n  reservedResourcesConfig: "
+        "{cpuReservedMillicore: 300, memoryReservedMib: 900}",
+        (0.3, 900, 0, 100),
+    ),
+    "GKE, in Terraform": (
+        'resource "google_container_node_pool" "a" {\n  reserved_resources_config {\n'
+        "    cpu_reserved_millicore = 300\n  }\n}",
+        (0.3, 2662, 0, 100),
+    ),
+    "Talos 1.14": (
+        "machine: {type: controlplane}\n---\napiVersion: v1alpha1\nkind: KubeletConfig\n"
+        "config: {kubeReserved: {memory: 1Gi}}\nextraArgs: {eviction-hard: memory.available<1Gi}",
+        (0.05, 1024, 512, 1024),
+    ),
+    "EKS Auto Mode": (
+        "apiVersion: eks.amazonaws.com/v1\nkind: NodeClass\nspec:\n  advancedCompute:\n"
+        "    kubelet: {maxPods: 58, eviction: {hard: {memory.available: 1Gi}}}",
+        (0.08, EKS_MEMORY, 0, 1024),
+    ),
     "GKE's kube-env": ("KUBELET_ARGS: --v=2 --kube-reserved=cpu=1,memory=1Gi", (1, 1024, 0, 100)),
     "AKS": (
         '{"kubeReserved": {"cpuMillicores": 200, "memoryMB": 1024},'
@@ -160,10 +180,8 @@ def test_flags_inside_other_commands(flags, expected):
         ("config", HEADER + "kubeReserved:\ncpu: 1", "cpu is not counted"),
         ("config", HEADER + "evictionHard: {}\nnodefs.available: 5%", "nodefs.available is not"),
         ("config", "machine: {kubelet: {kubeReserved: {cpu: 1}}}", "machine.kubelet.kubeReserved"),
-        ("config", "kind: Shoot\nspec: {kubelet: {kubeReserved: {cpu: 1}}}", "spec.kubelet.kubeR"),
-        ("config", "#!/bin/sh\njq '.kubeReserved.cpu=\"1\"' config.json", "kubeReserved"),
         ("config", "kubelet-arg: [max-pods=9]\nkube-reserved: cpu=1", "kube-reserved is not"),
-        ("config", "kube_cpu_reserved=1", "has kube_cpu_reserved=1"),
+        ("config", "kube_reserved = [1, 2]", "`kube_reserved = [1, 2]` is not counted"),
         ("flags", "kubelet-arg:\n- kube-reserved=cpu=1", "a file goes to --kubelet-config"),
         ("flags", "--kube-reserved cpu=1 memory=1Gi", "memory=1Gi is not counted"),
         ("flags", "--v=2 -kube-reserved=cpu=1", "-kube-reserved=cpu=1 is not counted"),
@@ -175,6 +193,26 @@ def test_flags_inside_other_commands(flags, expected):
 def test_a_reservation_that_is_not_understood_is_named(option, text, words):
     result = run("explain", *ON, f"--kubelet-{option}", "-", stdin=text)
     assert words in " ".join(result.output.split())
+
+
+@pytest.mark.parametrize(
+    ("spec", "gibibytes"),
+    [
+        ("kubeletConfig: {maxPods: 250}", 4),
+        ("kubeletConfig: {maxPods: 250}, autoSizingReserved: false", 1),
+        ("kubeletConfig: {systemReserved: {cpu: '1'}}", 1),
+        (
+            "machineConfigPoolSelector: {pools.machineconfiguration.openshift.io/master: ''}",
+            1,
+        ),
+    ],
+)
+def test_openshift_sizes_its_workers_by_itself(spec, gibibytes):
+    text = (
+        f"apiVersion: machineconfiguration.openshift.io/v1\nkind: KubeletConfig\nspec: {{{spec}}}"
+    )
+    found = answer("explain", "--capacity", "memory=64Gi", "--kubelet-config", "-", stdin=text)
+    assert found["resources"]["memory"]["system_reserved"] == gibibytes * GI
 
 
 def test_groups_that_differ_must_be_chosen_between():

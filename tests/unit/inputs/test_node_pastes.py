@@ -1,3 +1,4 @@
+import io
 import json
 import re
 
@@ -101,3 +102,10 @@ def test_kubectls_json_may_be_larger_than_other_files(monkeypatch):
     assert "-o json" in refusal("explain", "--node", "-", stdin=yaml.safe_dump(nodes))
     monkeypatch.setattr(documents, "MAX_LIST_BYTES", 2000)
     assert "over the limit" in refusal("explain", "--node", "-", stdin=json.dumps(nodes) + " ")
+
+
+def test_an_endless_pipe_is_refused_at_the_lower_limit(monkeypatch):
+    monkeypatch.setattr(documents, "MAX_BYTES", 2**20)
+    pipe = io.BytesIO(b"y\n" * 2**22)
+    assert "over the limit of 1Mi" in refusal("explain", "--node", "-", stdin=pipe)
+    assert pipe.tell() == 2**20 + 1

@@ -13,6 +13,8 @@ from allocwatch.inputs.node_objects import parse_nodes
 from allocwatch.inputs.pod_specs import parse_pods
 from allocwatch.model.budgets.allocatable import describe, parse_capacity
 from allocwatch.model.errors import UserError
+from tests.unit.inputs import test_clues as clues
+from tests.unit.inputs.test_any_text import TEXTS
 from tests.unit.inputs.test_installers import FILES
 from tests.unit.kube.support import FIXTURES, HEADER, api_node, api_pod
 
@@ -81,6 +83,8 @@ def ends_well(parser, text):
         ("node", yaml.safe_dump(NODE)),
         ("node", DESCRIBED),
         *(("config", text) for text, _ in FILES.values()),
+        *(("config", text) for text in list(TEXTS.values())[::4]),
+        ("node", clues.DESCRIBED + clues.TOP + clues.FREE.format(8, 2, 1, 5, 6) + clues.NODE),
         ("pods", yaml.safe_dump({"items": [api_pod(1, cpu="1")]})),
     ],
     ids=lambda value: value[:8],

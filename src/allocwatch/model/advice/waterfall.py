@@ -1,9 +1,12 @@
 """From a node's capacity down to the largest pod that still fits. This is `explain`'s JSON."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 
 from allocwatch.model.budgets import eviction
 from allocwatch.model.budgets.allocatable import less, withheld_for_eviction
+from allocwatch.model.budgets.changes import config_of, knows_settings
 from allocwatch.model.budgets.eviction import Margin
 from allocwatch.model.budgets.kubelet import Reservation, Settings
 from allocwatch.model.budgets.node import (
@@ -14,6 +17,7 @@ from allocwatch.model.budgets.node import (
     Resource,
     Resources,
 )
+from allocwatch.model.budgets.precedence import Layer, Source, sources
 from allocwatch.model.measuring.use import Use
 
 #: What holds a line: each is a "hard limit", a "weight", "eviction" or "nothing".
@@ -53,6 +57,8 @@ class Explanation(Struct, frozen=True, kw_only=True):
     #: Each threshold whose signal could be measured.
     eviction: tuple[Margin, ...] = ()
     origins: dict[str, str]
+    #: Where each setting came from, and what it overrode.
+    settings: tuple[Source, ...] = ()
     notes: tuple[str, ...]
 
 
@@ -62,7 +68,9 @@ def explain(
     requested: Requested | None = None,
     use: Use | None = None,
     filesystem: Filesystem | None = None,
+    layers: Sequence[Layer] = (),
 ) -> Explanation:
+    settings = settings or _settings_of(node)
     disks = eviction.margins(node, eviction.observe_disks(filesystem))
     return Explanation(
         name=node.name,
@@ -73,7 +81,24 @@ def explain(
         filesystem_headroom=eviction.disk_headroom(disks),
         eviction=use.report.machine.eviction if use else disks,
         origins=node.origins,
+        settings=sources(layers),
         notes=node.notes,
+    )
+
+
+def _settings_of(node: NodeInfo) -> Settings | None:
+    """An agent's samples have the node's budgets, and not the settings that gave them."""
+    if not knows_settings(node):
+        return None
+    unevicted = less(node.capacity, node.reserved, Resources(0, node.hugepages or 0, 0, 0))
+    return Settings(
+        kube_reserved=node.kube_reserved,
+        system_reserved=node.system_reserved,
+        eviction_hard=config_of(node)["evictionHard"],
+        ignore_eviction=bool(node.eviction.memory) and unevicted.memory == node.allocatable.memory,
+        enforce=(*["pods"] * node.pods_enforced, *node.enforced),
+        kube_reserved_cgroup=node.kube_reserved_cgroup,
+        system_reserved_cgroup=node.system_reserved_cgroup,
     )
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from allocwatch.model.budgets.flags import pairs
 from allocwatch.model.budgets.kubelet import Settings, threshold
 from allocwatch.model.budgets.node import RESOURCES, NodeInfo, NodeObject, Resource, Resources
+from allocwatch.model.budgets.precedence import Layer
 from allocwatch.model.budgets.quantity import figure, hugepages, resources, spell, unknown_name
 
 SIGNALS: dict[Resource, str] = {
@@ -30,11 +31,14 @@ class Kubelet(NamedTuple):
     settings: Settings
     #: The user gave these settings, so they count for more than what the Node reports.
     given: bool = False
-    #: The figures that are defaults and were not given: a field of the settings, and a resource.
-    assumed: frozenset[tuple[str, Resource]] = frozenset()
-    #: The installer whose defaults those are, and the provider whose formula it follows.
+    #: The installer whose defaults are assumed, and the provider whose formula it follows.
     installer: str | None = None
     formula: str | None = None
+    #: Where the settings came from, in the order in which they apply.
+    layers: tuple[Layer, ...] = ()
+    #: As sentences: what in their text would keep them from the kubelet, and what else often does.
+    slips: tuple[str, ...] = ()
+    pitfall: str = ""
 
 
 def parse_capacity(text: str) -> Capacity:

@@ -1,5 +1,6 @@
 """Settings that were not given: from the Node where it tells, else from the installer's habits."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -10,8 +11,10 @@ from allocwatch.model.budgets.allocatable import (
     less,
     withheld_for_eviction,
 )
-from allocwatch.model.budgets.kubelet import K3S_EVICTION, Settings
+from allocwatch.model.budgets.arrival import arrival
+from allocwatch.model.budgets.kubelet import K3S_EVICTION, Settings, settings_from
 from allocwatch.model.budgets.node import RESOURCES, NodeObject, Resource, Resources
+from allocwatch.model.budgets.precedence import KUBELET_DEFAULTS, Layer, combine
 from allocwatch.model.budgets.providers import provider_settings
 from allocwatch.model.budgets.quantity import spell
 
@@ -28,40 +31,71 @@ class Settled(NamedTuple):
 def settle(
     kubelet: Kubelet, capacity: Resources, max_pods: int | None, node: NodeObject | None
 ) -> Settled:
-    settings, assumed, notes = kubelet.settings, set(kubelet.assumed), []
+    assumed = _assumed(kubelet.layers)
     embedded = node and any(mark in (node.kubelet_version or "") for mark in ("+k3s", "+rke2"))
-    if embedded and not kubelet.installer and _all_thresholds_assumed(kubelet):
-        settings = replace(settings, eviction_hard=dict(K3S_EVICTION))
-        kubelet = kubelet._replace(installer="k3s or RKE2")
-    pods = max_pods or settings.max_pods
-    if kubelet.formula:
-        sized = provider_settings(kubelet.formula, capacity, pods)
-        for part, resource in assumed:
-            known = capacity.of(resource) is not None
-            if part in _FIELDS and known and _figure(settings, part, resource, capacity) is None:
-                settings = _with(settings, part, resource, _figure(sized, part, resource, capacity))
-    for part, resource, figure in _reported(settings, assumed, node) if node else ():
+    thresholds = {("evictionHard", "memory"), ("evictionHard", "ephemeral-storage")}
+    if embedded and not kubelet.installer and thresholds <= assumed:
+        own = Layer("the defaults of k3s or RKE2", {"evictionHard": K3S_EVICTION}, "base")
+        kubelet = kubelet._replace(
+            settings=replace(kubelet.settings, eviction_hard=dict(K3S_EVICTION)),
+            installer="k3s or RKE2",
+            layers=tuple(own if each == KUBELET_DEFAULTS else each for each in kubelet.layers),
+        )
+    pods = max_pods or kubelet.settings.max_pods
+    kubelet = _sized(kubelet, capacity, pods)
+    defaults = settings_from(combine([each for each in kubelet.layers if each.assumed]).config)
+    arrived = arrival(kubelet, defaults, node)
+    settings, layers, notes = kubelet.settings, list(kubelet.layers), list(arrived.notes)
+    reported = _reported(settings, assumed, node) if node and not arrived.missed else ()
+    for part, resource, figure in reported:
         settings = _with(settings, part, resource, figure)
+        key = resource if part in _FIELDS else SIGNALS[resource]
+        layers.append(Layer("the Node", {part: {key: spell(resource, figure)}}, "patch"))
         assumed.discard((part, resource))
         notes.append(
             f"{part} gives no figure for {resource}. The Node's Allocatable leaves "
             f"{spell(resource, figure)} for it, which is used."
         )
     shown = {(part, resource) for part, resource in assumed if capacity.of(resource)}
-    if kubelet.installer and (defaults := _spelled(settings, shown, capacity)):
+    if kubelet.installer and (spelled := _spelled(settings, shown, capacity)):
         sizing = f", for at most {pods} pods" if kubelet.formula else ""
         check = (
             "" if node else " They vary with its version; --node checks them against a real node."
         )
         notes.append(
             f"For what was not given, the defaults of {kubelet.installer} are assumed{sizing}: "
-            f"{defaults}.{check}"
+            f"{spelled}.{check}"
         )
-    return Settled(kubelet._replace(settings=settings), tuple(notes))
+    return Settled(kubelet._replace(settings=settings, layers=tuple(layers)), tuple(notes))
 
 
-def _all_thresholds_assumed(kubelet: Kubelet) -> bool:
-    return {("evictionHard", "memory"), ("evictionHard", "ephemeral-storage")} <= kubelet.assumed
+def _assumed(layers: Sequence[Layer]) -> set[tuple[str, Resource]]:
+    """The figures that are defaults and were not given: a field of the settings, and a resource."""
+    last = {name: each[-1].layer.assumed for name, each in combine(layers).writes.items()}
+    untouched = all(default for (part, _), default in last.items() if part == "evictionHard")
+    return {(part, each) for part in _FIELDS for each in RESOURCES if last.get((part, each))} | {
+        ("evictionHard", each)
+        for each in ("memory", "ephemeral-storage")
+        if untouched or last.get(("evictionHard", SIGNALS[each]))
+    }
+
+
+def _sized(kubelet: Kubelet, capacity: Resources, pods: int) -> Kubelet:
+    """With the defaults that the installer works out from the node's size."""
+    if not kubelet.formula:
+        return kubelet
+    sized, settings = provider_settings(kubelet.formula, capacity, pods), kubelet.settings
+    assumed, (base, *others) = _assumed(kubelet.layers), kubelet.layers
+    config = dict(base.config)
+    for part in _FIELDS.keys() & config.keys():
+        config[part] = {}
+        for resource in base.config[part]:
+            figure = _figure(sized, part, resource, capacity)
+            if capacity.of(resource) is not None and figure is not None:
+                config[part][resource] = spell(resource, figure)
+                if (part, resource) in assumed:
+                    settings = _with(settings, part, resource, figure)
+    return kubelet._replace(settings=settings, layers=(base._replace(config=config), *others))
 
 
 def _figure(settings: Settings, part: str, resource: Resource, capacity: Resources) -> float | None:

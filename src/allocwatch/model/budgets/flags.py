@@ -30,6 +30,7 @@ _FIELD_OF = {
     "--memory-manager-policy": "memoryManagerPolicy",
     "--reserved-memory": "reservedMemory",
 } | {name: name for name in (*FIELDS, "--config", "--config-dir") if name.startswith("--")}
+FLAG_OF = {field: flag for flag, field in _FIELD_OF.items()}
 _SEPARATORS = {
     "--kube-reserved": "=",
     "--system-reserved": "=",
@@ -38,7 +39,7 @@ _SEPARATORS = {
     "--eviction-soft-grace-period": "=",
     "--feature-gates": "=",
 }
-_SWITCHES = ("--cgroups-per-qos", "--experimental-allocatable-ignore-eviction")
+SWITCHES = ("--cgroups-per-qos", "--experimental-allocatable-ignore-eviction")
 _ASSIGNMENT = re.compile(r"(?:Environment=)?(\w+)\+?=\s*")
 _WRAPPER = re.compile(r"--kubelet-(extra-)?args?=|--extra-config=kubelet\.")
 #: Any spelling of a setting that holds something back, where it is given a value.
@@ -56,12 +57,15 @@ _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\u00a0\ufeff", "\"\"''  ")
 _LONGEST = 256 * 1024
 
 
+def retyped(text: str) -> str:
+    return re.sub(r"(?<![^\s'\"])[\u2013\u2014]-?(?=[a-z])", "--", text.translate(_TYPOGRAPHY))
+
+
 def split(text: str, name: str = "--kubelet-flags") -> list[str]:
     """The words of a line from `ps`, a shell, a systemd unit or an environment file."""
     if len(text) > _LONGEST:
         raise UserError(f"{name} is over {_LONGEST // 1024}Ki. Give only the flags.")
-    text = re.sub(r"(?<![^\s'\"])[\u2013\u2014]-?(?=[a-z])", "--", text.translate(_TYPOGRAPHY))
-    text = re.sub(r"(?m)^[ \t]*[#;].*$", "", text.replace("\r\n", "\n"))
+    text = re.sub(r"(?m)^[ \t]*[#;].*$", "", retyped(text).replace("\r\n", "\n"))
     text = re.sub(r"\{\{[^{}]{0,200}}}", lambda found: "".join(found[0].split()), text)
     values: dict[str, str] = {}
     try:
@@ -159,7 +163,7 @@ def _flags(words: Sequence[str], passed_over: list[str]) -> Iterator[tuple[str, 
         if name not in _FIELD_OF:
             passed_over.append(word)
             continue
-        if not equals and name in _SWITCHES:
+        if not equals and name in SWITCHES:
             value = "true"
         elif not equals:
             if not rest or rest[-1].startswith("--"):
@@ -172,7 +176,12 @@ def _flags(words: Sequence[str], passed_over: list[str]) -> Iterator[tuple[str, 
 
 
 def overrides(words: Sequence[str]) -> Config:
-    """The fields that flags set. A map flag replaces the file's map, but adds to its own repeat."""
+    """The fields that flags set."""
+    return {field: value for each in in_turn(words) for field, value in each.items()}
+
+
+def in_turn(words: Sequence[str]) -> Iterator[Config]:
+    """Each flag's field. A map flag replaces the file's map, but adds to its own repeat."""
     config: Config = {}
     for name, value in _flags(words, []):
         field = _FIELD_OF[name]
@@ -185,4 +194,4 @@ def overrides(words: Sequence[str]) -> Config:
             config[field] = f"{config.get(field, '')};{value}"
         else:
             config[field] = value
-    return config
+        yield {field: config[field]}

@@ -157,16 +157,6 @@ def _fields(config: Mapping[str, Any]) -> _Fields:
         raise UserError(f"The kubelet would refuse this setting: {error}.{hint}") from error
 
 
-def with_default_eviction(config: Config) -> Config:
-    """What loading the main file does: naming one signal drops the defaults of all others."""
-    if config.get("evictionHard") is None:
-        return config | {"evictionHard": dict(DEFAULT_EVICTION)}
-    fields = _fields(config)
-    if fields.merge_default_eviction_settings:
-        return config | {"evictionHard": DEFAULT_EVICTION | fields.eviction_hard}
-    return config
-
-
 def merge_patch(base: Any, patch: Any) -> Any:
     """A drop-in is a JSON merge patch: maps merge, lists replace, and null deletes."""
     if not isinstance(patch, dict):

@@ -121,6 +121,43 @@ class NodeEvent(Struct, frozen=True):
     #: As kubectl prints it, such as "2m (x4 over 9m)".
     age: str
     message: str
+    warning: bool = False
+
+
+class TopRow(Struct, frozen=True):
+    """A row of `kubectl top nodes`. Its figures are None where it says <unknown>."""
+
+    name: str
+    cpu: float | None = None
+    memory: int | None = None
+    memory_percent: int | None = None
+
+
+class Free(Struct, frozen=True):
+    """The first row of `free`."""
+
+    #: The bytes that 1 stands for, if the paste tells.
+    unit: int | None
+    total: float
+    used: float
+    free: float
+    cache: float
+    available: float | None = None
+
+
+class Clues(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What was pasted beside a Node, or in place of one."""
+
+    #: The kubelet's and the scheduler's, as `messages.find` cuts them out.
+    messages: tuple[str, ...] = ()
+    top: tuple[TopRow, ...] = ()
+    #: The memory of all rows of `kubectl top pods`.
+    top_pods: int = 0
+    free: Free | None = None
+    #: The OOM kills in a kernel log, as sentences.
+    kills: tuple[str, ...] = ()
+    #: The sections that nothing reads.
+    unread: tuple[str, ...] = ()
 
 
 class NodeObject(Struct, frozen=True, kw_only=True):
@@ -146,6 +183,7 @@ class NodeObject(Struct, frozen=True, kw_only=True):
     #: Only `kubectl describe node` has these.
     requested: Requested | None = None
     events: tuple[NodeEvent, ...] = ()
+    clues: Clues = Clues()
 
 
 class Space(Struct, frozen=True, omit_defaults=True):

@@ -96,3 +96,12 @@ def spell(resource: Resource, value: float) -> str:
             if whole % 2**power == 0:
                 return f"{whole >> power}{suffix}"
     return str(whole)
+
+
+def roughly(amount: float) -> str:
+    """Bytes in a sentence. Up to 10Gi they are in Mi, as kubectl prints them."""
+    for suffix, least in (("Ti", 2**40), ("Gi", 10 * 2**30), ("Mi", 2**20), ("Ki", 2**10)):
+        if amount >= least:
+            value = amount / 2 ** _BINARY[suffix]
+            return f"{value:.{1 if value < 100 else 0}f}".removesuffix(".0") + suffix
+    return f"{amount:.0f} bytes"

@@ -1,8 +1,11 @@
-"""What a Node's own Conditions and Events say about its resources."""
+"""What a Node's Conditions and Events, and whatever was pasted with them, say."""
 
+import shlex
 from collections.abc import Iterator
 
-from allocwatch.model.budgets.node import Condition, NodeObject
+from allocwatch.model.budgets import messages, usage
+from allocwatch.model.budgets.allocatable import less
+from allocwatch.model.budgets.node import Condition, NodeInfo, NodeObject, Resources
 
 _LINGERS = "It stays set for 5 minutes after the cause has gone."
 _CONDITIONS = {
@@ -15,7 +18,7 @@ _CONDITIONS = {
     "PIDPressure": f"pid.available is past a threshold, so the kubelet evicts. {_LINGERS}",
 }
 _EVENTS = {
-    "SystemOOM": "The kernel killed a process for lack of memory, before the kubelet evicted",
+    "SystemOOM": "The kernel killed a process because the node ran out of memory",
     "OOMKilling": "The kernel killed a process for lack of memory",
     "EvictionThresholdMet": "An eviction threshold was passed",
     "Evicted": "A pod was evicted",
@@ -28,6 +31,8 @@ _EVENTS = {
 }
 #: Every restart leaves these, so they are told only beside another symptom.
 _AFTERMATH = {"NodeNotReady": "The node went NotReady", "Rebooted": "The node rebooted"}
+#: Warnings that a healthy kubelet gives as it starts, and those that `messages` explains.
+_NO_NEWS = ("InvalidDiskCapacity", "CgroupV1", "FailedScheduling")
 
 
 def is_unhealthy(condition: Condition) -> bool:
@@ -36,10 +41,35 @@ def is_unhealthy(condition: Condition) -> bool:
     return condition.type in _CONDITIONS and str(condition.status) == "True"
 
 
-def symptoms(node: NodeObject | None) -> Iterator[str]:
-    """As sentences: the present first, and then the last Event of each kind."""
-    if not (node and (node.conditions or any(each.reason in _EVENTS for each in node.events))):
+def symptoms(node: NodeObject | None, info: NodeInfo | None = None) -> Iterator[str]:
+    """As sentences: the present first, then the last Event of each kind, and what else was pasted.
+
+    `info` adds what the other options tell of the node.
+    """
+    if node is None:
         return
+    clues, capacity = node.clues, info.capacity if info else node.capacity
+    if node.conditions or any(each.reason in _EVENTS for each in node.events):
+        yield from _conditions(node)
+        yield from _events(node, info)
+    yield from messages.meanings(clues.messages, capacity)
+    yield from clues.kills
+    yield from usage.of_top(node, capacity)
+    if clues.free:
+        yield from usage.of_free(clues.free, node, capacity)
+
+
+def passed_over(node: NodeObject | None) -> Iterator[str]:
+    """What was pasted, and has no part in the answer."""
+    known = (*_EVENTS, *_AFTERMATH, *_NO_NEWS)
+    events = node.events if node else ()
+    if others := dict.fromkeys(x.reason for x in events if x.warning and x.reason not in known):
+        yield f"allocwatch draws nothing from these warning Events: {', '.join(others)[:300]}."
+    if node and node.clues.unread:
+        yield f"These parts of the paste were not read: {'; '.join(node.clues.unread[:10])}."
+
+
+def _conditions(node: NodeObject) -> Iterator[str]:
     for each in node.conditions:
         if each.type in _CONDITIONS:
             yield f"The Node reports {each.type}: {_CONDITIONS[each.type]}"
@@ -50,8 +80,40 @@ def symptoms(node: NodeObject | None) -> Iterator[str]:
             )
         else:
             yield f"The Node is NotReady: {each.message[:300].rstrip('.') or 'no reason is given'}."
+
+
+def _events(node: NodeObject, info: NodeInfo | None) -> Iterator[str]:
     for reason, meaning in (_EVENTS | _AFTERMATH).items():
         if found := [each for each in node.events if each.reason == reason]:
-            count = f"{len(found)} {reason} Events, the last" if found[1:] else f"Event {reason},"
+            count = f"{len(found)} {reason} Events, the last" if found[1:] else f"Event {reason}"
             last = found[-1]
-            yield f"{meaning} ({count} at age {last.age}): {last.message[:300].rstrip('.')}."
+            age = f"{'' if found[1:] else ','} at age {last.age}" if last.age else ""
+            why = f" {_not_evicted(node, info)}" if reason == "SystemOOM" else ""
+            yield f"{meaning} ({count}{age}): {last.message[:300].rstrip('.')}.{why}"
+
+
+def _not_evicted(node: NodeObject, info: NodeInfo | None) -> str:
+    """Why the kernel had to kill, when the kubelet is there to evict first."""
+    quick = (
+        "The kubelet looks every 10 s, so memory that goes faster than that runs out first. A "
+        "larger threshold and larger reservations give it time."
+    )
+    acted = {"EvictionThresholdMet", "Evicted", "NodeHasInsufficientMemory", "MemoryPressure"}
+    if acted & {*(each.reason for each in node.events), *(each.type for each in node.conditions)}:
+        return f"The kubelet saw pressure too, but did not evict in time. {quick}"
+    lead = "No MemoryPressure or eviction is shown with it"
+    hard = info.eviction.memory if info else None
+    held = less(node.capacity, node.allocatable, Resources(0, node.hugepages, 0, 0)).memory
+    if hard:
+        return f"{lead}, although there is a memory.available threshold. {quick}"
+    if hard == 0 or held == 0:
+        return (
+            f"{lead}, because this node has no hard memory.available threshold, so the kubelet "
+            "never evicts for memory. Add one to evictionHard."
+        )
+    path = shlex.quote(f"/api/v1/nodes/{node.name or 'NODE'}/proxy/configz")
+    return (
+        f"{lead}, so the kubelet may have no memory.available threshold: k3s and RKE2 set none, "
+        f"and an evictionHard without it drops the default. Check with `kubectl get --raw {path} "
+        f"| jq .kubeletconfig.evictionHard`. If it has one, it came too late. {quick}"
+    )

@@ -3,8 +3,9 @@ from fractions import Fraction
 import pytest
 
 from allocwatch.model.budgets.allocatable import allocatable
-from allocwatch.model.budgets.kubelet import Settings, settings_from, with_default_eviction
+from allocwatch.model.budgets.kubelet import Settings, settings_from
 from allocwatch.model.budgets.node import Resources
+from allocwatch.model.budgets.precedence import KUBELET_DEFAULTS, Layer, combine
 from allocwatch.model.budgets.quantity import quantity
 
 
@@ -58,5 +59,5 @@ def test_reserved_cpu_rounds_half_up(cpu, cores):
     ],
 )
 def test_what_comes_off_memory(config, withheld):
-    settings = settings_from(with_default_eviction(config))
+    settings = settings_from(combine([KUBELET_DEFAULTS, Layer("file", config)]).config)
     assert allocatable(Resources(memory=2**30), settings).memory == (1024 - withheld) << 20

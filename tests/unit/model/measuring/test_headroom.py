@@ -2,8 +2,9 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.model.budgets.allocatable import Capacity, Kubelet, describe
-from allocwatch.model.budgets.kubelet import settings_from, with_default_eviction
+from allocwatch.model.budgets.kubelet import settings_from
 from allocwatch.model.budgets.node import Filesystem, NodeObject, Resources
+from allocwatch.model.budgets.precedence import KUBELET_DEFAULTS, Layer, combine
 from allocwatch.model.measuring.headroom import (
     eviction_margins,
     filesystem_headroom,
@@ -18,7 +19,9 @@ DISK = Filesystem(100 * GI, 80 * GI, 20 * GI, inodes=1000, inodes_free=500)
 
 
 def measured(config, version=None, pods=None, **machine):
-    kubelet = Kubelet("test", settings_from(with_default_eviction(config)))
+    kubelet = Kubelet(
+        "test", settings_from(combine([KUBELET_DEFAULTS, Layer("file", config)]).config)
+    )
     node = describe(given=CAPACITY, node=NodeObject(kubelet_version=version), kubelet=kubelet)
     slices = {"kubepods": SliceReadings(memory=pods)}
     return replace(samples([])[0], node=node, machine=Machine(**machine), slices=slices)
