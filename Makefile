@@ -1,4 +1,6 @@
 MAKEFLAGS += --no-print-directory
+# Some base images set it. The tests start the program hundreds of times, and each would compile it.
+unexport PYTHONDONTWRITEBYTECODE
 
 # The system interpreter is the one that sees the distribution's bcc.
 PYTHON ?= /usr/bin/python3
@@ -18,10 +20,12 @@ DIST := dist
 IMAGE := allocwatch
 BASE := debian:12-slim
 
+# Each file is a job of its own, since many of them mostly wait for a server.
+INTEGRATION := $(sort $(wildcard tests/integration/test_*.py))
 GUESTS := $(BIN)/pytest --durations=3 tests/vm
 RELEASE_TEST := tests/cluster/test_upgrade.py
 
-.PHONY: run test test-all setup check lint unit integration-test
+.PHONY: run test test-all setup check lint unit integration-test $(INTEGRATION)
 .PHONY: kernel-test native-test native-idle native-busy
 .PHONY: guest-test load-test guest-suites cluster-test release-test
 .PHONY: lock dist
@@ -31,10 +35,10 @@ run: .venv/.program  ## Watch this node, or run the demo where there is no kubel
 	@if grep -qsxE 'kubelet|kubelite|k3s(-server|-agent)?' /proc/[0-9]*/comm; \
 	then exec $(BIN)/allocwatch top; else exec $(BIN)/allocwatch top --demo; fi
 
-# What measures a busy kernel runs by itself, on an otherwise quiet machine.
+# The longest jobs start first. What measures a busy kernel runs by itself, on a quiet machine.
 test: test-packages  ## Lint, unit and integration tests, this machine's kernel, and one guest
 	$(MAKE) setup
-	$(MAKE) --jobs=4 --output-sync guest-image native-idle integration-test check
+	$(MAKE) --jobs=5 --output-sync native-idle unit guest-image integration-test lint
 	$(MAKE) native-busy
 	$(MAKE) guest-test
 
@@ -57,8 +61,10 @@ lint: setup
 unit: setup
 	$(BIN)/pytest -q tests/unit
 
-integration-test: test-packages setup  ## Installs, alert rules, and a real Prometheus
-	$(BIN)/pytest -q tests/integration
+integration-test: $(INTEGRATION)  ## Installs, alert rules, and a real Prometheus
+
+$(INTEGRATION): test-packages setup
+	$(BIN)/pytest -q $@
 
 kernel-test: platform-packages setup  ## This machine's kernel, then the others in QEMU
 	$(BIN)/pytest --durations=8 tests/kernel tests/vm
