@@ -40,6 +40,7 @@ STAGED = FIXTURES / "recordings/staged-node-v1.rec"
 #: A field shows only where it has a value, so these have every kind of trouble between them.
 HISTORY = FIXTURES / "releases/e187bd9/history"
 CAPTURE = FIXTURES / "releases/e187bd9/capture.tar.gz"
+FULL_DISK = FIXTURES / "recordings/scenes/a-full-nvme.rec"
 #: A disk of the test node, which is a key in the JSON.
 DEVICE = "vda"
 
@@ -120,7 +121,7 @@ def _json():
     settings = ("--capacity=cpu=4,memory=16Gi", "--kubelet-flags=")
     outputs = {
         "top": [printed("top", "--replay", each) for each in (STAGED, HISTORY)],
-        "report": [printed("report", each) for each in (STAGED, HISTORY)],
+        "report": [printed("report", each) for each in (STAGED, HISTORY, FULL_DISK)],
         "report --what-if": printed("report", STAGED, "--what-if=--system-reserved=memory=1200Mi"),
         "why": printed("why", "shop/checkout", "--replay", STAGED),
         "recommend": printed("recommend", STAGED, "--min-duration=1m"),

@@ -7,9 +7,10 @@ import msgspec
 from allocwatch.agent.events import EventWriter
 from allocwatch.model.report import Harm, Report
 from allocwatch.model.summary.ending import Ending
+from allocwatch.model.summary.happenings import subject
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.views import advice
-from allocwatch.views.harms import describe_harm, describe_outage, subject, together
+from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.incidents import describe_incident
 from allocwatch.views.json_lines import line
 from allocwatch.views.last_run import describe

@@ -9,10 +9,11 @@ from typing import Any
 from msgspec import structs
 
 from allocwatch.kube.discovery import Discovery
-from allocwatch.model.report import Cause
+from allocwatch.model.felt import Cause
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident, Process
 from allocwatch.model.summary.stories import Story
+from allocwatch.views.causes import WORDS
 from allocwatch.views.incidents import describe_story
 
 #: A node writes this many Events at once, and then one for each REFILL_SECONDS.
@@ -24,7 +25,6 @@ _USUAL_QUIET_SECONDS = 600.0
 #: The pauses between tries, which outlast the restart of an API server.
 RETRY_SECONDS = (2.0, 10.0, 30.0, 30.0, 60.0, 60.0, 120.0)
 _LONGEST_MESSAGE = 1024
-_CULPRIT_REASONS = {"cpu": "CPUStarvation", "memory": "MemoryStarvation", "disk": "DiskStarvation"}
 
 
 def describe(incident: Incident, who: ConsumerId | None, victims: list[Process]) -> str:
@@ -61,7 +61,7 @@ class EventWriter:
             self.submit(suspect, "OOMSuspect", message, incident.time)
 
     def publish_harm(self, culprit: ConsumerId, message: str, cause: Cause = "cpu") -> None:
-        self.submit(culprit, _CULPRIT_REASONS[cause], message, time.time())
+        self.submit(culprit, WORDS[cause].event, message, time.time())
 
     def close(self) -> None:
         """Give what is queued a moment to be written."""

@@ -33,10 +33,12 @@ def open_feed(
     replay: str | None = None,
     times: "TimeRange | None" = None,
     notes: bool = True,
+    judged: bool = False,
 ) -> Iterator[Iterator["Sample"]]:
     """Samples until `stop` is set or a recording ends. A recording is not paced.
 
     With `times`, an agent gives its past and no more. `notes` say what a recording lacks.
+    A feed that will be `judged` begins with what the agent judges by.
     Iterating raises UserError if an agent goes away or a recording has no interval.
     """
     refuse_contradictions(options, source, demo, connect, replay)
@@ -50,12 +52,13 @@ def open_feed(
         # The agent's clock may differ from ours, so it does its own counting back.
         seconds = times.last_seconds
         span = times.span(time.time(), known=False) if seconds is None else None
-        with history(connect, seconds or 0, stop, span, note_gaps if notes else None) as samples:
+        ended = note_gaps if notes else None
+        with history(connect, seconds or 0, stop, span, ended, past=True) as samples:
             yield samples
     elif connect is not None:
         from allocwatch.clients.agent import follow
 
-        with follow(connect, stop) as samples:
+        with follow(connect, stop, past=judged) as samples:
             yield samples
     elif replay is not None:
         from allocwatch.store.files import open_recording

@@ -3,7 +3,6 @@
 import os
 import sys
 from contextlib import closing
-from itertools import islice
 from typing import TYPE_CHECKING
 
 import click
@@ -56,7 +55,8 @@ def record(
 ) -> None:
     """Write samples to FILE, for `report`, `recommend` and `top --replay`.
 
-    It records until Ctrl-C, or with --at, --since or --until copies that much of the past.
+    It records until Ctrl-C, or with --at, --since or --until copies that much of the past,
+    with a digest of the hour before it that lets the copy be judged as the whole was.
     A FILE of - is standard output.
 
     \b
@@ -89,11 +89,13 @@ def record(
         )
         with feed as samples:
             try:
-                for sample in islice(samples, count and count + 1):
+                for sample in samples:
                     recorder.add(sample)
                     if recorder.count == 1 and not past:
                         _say(f"Recording from source {sample.source}; Ctrl-C stops.")
                         _say(*(f"note: {note}" for note in sample.missing.values()))
+                    if count and recorder.count > count:
+                        break
             finally:
                 _sum_up(recorder, file, times.seconds if times and count is None else None)
         if not recorder.count and times and times.last_seconds is None:

@@ -55,6 +55,7 @@ def report(
     """
     import msgspec
 
+    from allocwatch.model.summary.happenings import outline
     from allocwatch.model.summary.summarizer import Summarizer
     from allocwatch.views.json_lines import line
     from allocwatch.views.report import page, text
@@ -86,8 +87,9 @@ def report(
         except OSError as error:
             raise UserError(f"--html {html}: {error.strerror}. Choose another place.") from error
     if output == "json":
-        verdict = " ".join(headline(summary).sentences)
-        click.echo(line({"verdict": verdict, **msgspec.to_builtins(summary)}))
+        told = outline(summary)
+        figures = msgspec.to_builtins(summary) | msgspec.to_builtins(told)
+        click.echo(line({"verdict": " ".join(headline(summary, told)), **figures}))
     elif html != "-":
         click.echo(text.render(summary))
 

@@ -50,7 +50,7 @@ starved_option = click.option(
     type=Seconds(0.001, 1000),
     default=0.1,
     show_default=True,
-    help="Seconds of waiting for a CPU, per second, from which a consumer can be starved.",
+    help="Seconds lost per second, to any cause, from which a slowdown can be a harm.",
 )
 
 

@@ -115,6 +115,7 @@ def top(
                 replay=replay,
                 times=times,
                 notes=not whole_screen,
+                judged=True,
             ) as samples:
                 if whole_screen:
                     origin = connect or os.path.basename(replay or "")

@@ -4,9 +4,11 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import islice
 from urllib.parse import urlsplit
 
 import httpx2 as httpx
+from msgspec import structs
 
 from allocwatch.model.errors import UserError
 from allocwatch.model.samples.sample import Sample
@@ -21,11 +23,19 @@ _FORWARD = f"kubectl port-forward -n NAMESPACE POD {_PORT}"
 
 
 @contextmanager
-def follow(url: str, stop: threading.Event) -> Iterator[Iterator[Sample]]:
-    """The agent's last two samples, and then each new one until `stop` is set."""
+def follow(url: str, stop: threading.Event, past: bool = False) -> Iterator[Iterator[Sample]]:
+    """The agent's last two samples, and then each new one until `stop` is set.
+
+    With `past`, what the agent's own verdict rests on comes first.
+    """
 
     def samples(chunks: Iterator[bytes]) -> Iterator[Sample]:
-        yield from Reader(chunks, f"the stream from {url}")
+        live = iter(Reader(chunks, f"the stream from {url}"))
+        for first in islice(live, 1 if past else 0):
+            with history(url, 0, stop, Span(first.time, first.time), past=True) as earlier:
+                yield from (each for each in earlier if each.time < first.time)
+            yield structs.replace(first, past=True)
+        yield from live
         if not stop.is_set():
             raise _gone(url, "it closed the connection")
 
@@ -40,20 +50,28 @@ def history(
     stop: threading.Event,
     span: Span | None = None,
     ended: Callable[[Reader], None] | None = None,
+    past: bool = False,
 ) -> Iterator[Iterator[Sample]]:
     """What the agent holds of `span`, or else of the `seconds` up to its latest sample.
 
-    `ended` gets the reader after its last sample, to see what was missing.
+    `ended` gets the reader after its last sample, to see what was missing. With `past`, what a
+    verdict on that time rests on comes first.
     """
+    if past and not span:
+        # The agent's clock may differ from ours.
+        with history(url, 0, stop) as latest:
+            span = next((Span(each.time - seconds) for each in reversed(list(latest))), None)
 
     def samples(chunks: Iterator[bytes]) -> Iterator[Sample]:
         reader = Reader(chunks, f"the history from {url}")
+        reader.since = asked.since if past and asked else reader.since
         yield from reader
         if reader.cut_off and not stop.is_set():
             raise _gone(url, "it closed the connection")
         if ended:
             ended(reader)
 
+    asked, span = span, span.with_past() if past and span else span
     query = f"since={span.since:f}&until={span.until:f}" if span else f"seconds={seconds:f}"
     with _get(url, f"/history?{query}", stop) as chunks:
         yield samples(chunks)

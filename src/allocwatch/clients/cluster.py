@@ -160,7 +160,7 @@ class Cluster:
     def nodes_of(self, target: Target) -> list[str]:
         """Where its pods are, and where the kubelets' Events say that deleted ones were."""
         pods = map(to_pod, self.kubectl.list("pods", _List[ApiPod], target.namespace).items)
-        live = [pod for pod in pods if target.matches(pod)]
+        live = [pod for pod in pods if target.meaning(pod)]
         nodes = {pod.node for pod in live if pod.node}
         try:
             nodes |= self._in_events(target)

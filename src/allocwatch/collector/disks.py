@@ -1,10 +1,14 @@
 """How busy each disk was, and who asked it for what."""
 
+import time
 from collections import defaultdict
 from collections.abc import Iterable
 
+from msgspec import structs
+
 from allocwatch.collector.consumers import ConsumerCounters
 from allocwatch.kernel.procfs import DiskStats, Procfs
+from allocwatch.model.measuring.unloaded import UnloadedLatency
 from allocwatch.model.samples.sample import Disk, DiskLoad
 
 #: Who asked, or None where that is not known; the disk as "major:minor"; and for what.
@@ -14,7 +18,8 @@ Asked = tuple[ConsumerCounters | None, str, DiskLoad]
 class Disks:
     def __init__(self, procfs: Procfs) -> None:
         self._procfs = procfs
-        self._before = procfs.disks()
+        self._before, self._read_at = procfs.disks(), time.monotonic()
+        self._unloaded = UnloadedLatency()
 
     def read(self, asked: Iterable[Asked]) -> dict[str, Disk]:
         """Since the last call."""
@@ -23,8 +28,11 @@ class Disks:
             key = consumer.key if consumer and _is_owner(consumer) else ""
             loads[device][key] = load.plus(loads[device].get(key, DiskLoad()))
         before, self._before = self._before, self._procfs.disks()
+        began, self._read_at = self._read_at, time.monotonic()
         return {
-            now.name: disk
+            now.name: structs.replace(
+                disk, unloaded=self._unloaded.follow(now.name, disk, self._read_at - began)
+            )
             for device, now in self._before.items()
             if device in loads and device in before
             if (disk := _between(before[device], now, loads[device]))

@@ -214,6 +214,7 @@ class Collector:
     ) -> Usage:
         namer, uid = self._consumers.namer, consumer.who.uid
         requests, estimated = requests_of(consumer, namer.pods, self._hierarchies.cpu)
+        pod = namer.pods.get(uid or "")
         containers: dict[str, int] = {}
         while consumer.containers:
             id_, ns = consumer.containers.popitem()
@@ -226,6 +227,7 @@ class Collector:
             gone=self._consumers.is_gone(consumer),
             requests=requests,
             estimated=estimated,
+            cpu_limits=pod.cpu_limits if pod and consumer.throttled_ns else {},
             cpu_us=_microseconds(consumer.cpu_ns) if measured else None,
             waited_us=_microseconds(consumer.waited_ns) if measured else None,
             throttled_us=_microseconds(consumer.throttled_ns) if measured else None,

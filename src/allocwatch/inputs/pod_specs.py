@@ -44,6 +44,7 @@ class _Metadata(Struct, rename="camel"):
 
 class _Requirements(Struct):
     requests: Quantities | None = None
+    limits: Quantities | None = None
 
 
 class _Container(Struct, rename="camel"):
@@ -127,6 +128,15 @@ def _request(pod: ApiPod, status: _Status, resource: Resource) -> float:
     return request + amount(pod.spec.overhead)
 
 
+def _cpu_limits(pod: ApiPod) -> dict[str, float]:
+    return {
+        each.name: cores
+        for each in (*pod.spec.init_containers, *pod.spec.containers)
+        if each.resources and (limit := (each.resources.limits or {}).get("cpu"))
+        if (cores := figure("cpu", limit, f"Pod {pod.metadata.name}: limits.cpu"))
+    }
+
+
 def _workload(metadata: _Metadata) -> str | None:
     """The owner's owner is read off its name, which saves the right to read either."""
     owner = next((each for each in metadata.owner_references or () if each.controller), None)
@@ -175,6 +185,7 @@ def to_pod(pod: ApiPod) -> Pod:
         workload=_workload(metadata),
         requests=Resources.each(lambda resource: _request(pod, status, resource)),
         containers=_containers(status),
+        cpu_limits=_cpu_limits(pod),
         finished=status.phase in ("Succeeded", "Failed"),
         eviction=_eviction(status),
         qos=sys.intern(status.qos_class.lower()) if status.qos_class else None,

@@ -1,21 +1,19 @@
 """A Report: one interval, judged. It is also the JSON of `top`, in cores, bytes and seconds."""
 
 from operator import attrgetter, itemgetter
-from typing import Literal, get_args
+from typing import Literal
 
 from msgspec import Struct
 
 from allocwatch.model.budgets.eviction import Margin
 from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resource
+from allocwatch.model.felt import Cause, Change, Slowdown, Spell
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident, MemorySuspect, Suspect
 from allocwatch.model.samples.sample import Outage, Source
 
 Verdict = Literal["ok", "borrowing", "harm", "unknown"]
 Until = Literal["eviction", "kubepods_limit", "machine"]
-#: The gravest first.
-Cause = Literal["memory", "disk", "cpu", "steal", "irq"]
-CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 #: The `other` row for requests that alone exceed Allocatable.
 OVERCOMMITTED = ConsumerId(slice="kubepods", kind="other", name="overcommitted requests")
@@ -85,6 +83,8 @@ class Consumer(ConsumerId, frozen=True, kw_only=True, rename={"storage": "epheme
     storage: Claim = Claim()
     pid: Claim = Claim()
     stalls: Stalls = Stalls()
+    #: None if it lost next to nothing, or that is not measured.
+    slowdown: Slowdown | None = None
 
     def of(self, resource: Resource) -> Claim:
         claim: Claim = getattr(self, resource.removeprefix("ephemeral-"))
@@ -150,7 +150,7 @@ class Headroom(Struct, frozen=True, kw_only=True):
     kubepods_limit: int | None = None
     machine: int | None = None
     first: Until | None = None
-    #: The least of them is under 5% of the node's memory.
+    #: The least of them is under 5% of the node's memory, and under 2Gi.
     low: bool = False
 
     @property
@@ -173,6 +173,8 @@ class DiskReport(Struct, frozen=True, kw_only=True):
     #: Per second.
     operations: float
     bytes: float
+    #: A request's seconds when there is no queue; None until the disk has been seen so.
+    unloaded_latency: float | None = None
 
 
 class MachineReport(Struct, frozen=True, kw_only=True):
@@ -209,7 +211,7 @@ class Culprit(Contributor, frozen=True, kw_only=True):
 
 
 class Harm(Struct, frozen=True, kw_only=True):
-    """A victim that is owed service, and has been stalled by a cause outside itself."""
+    """A victim that is owed service, and has been slowed by a cause outside itself."""
 
     victim: ConsumerId
     #: The victim is the kubelet or the runtime.
@@ -224,6 +226,11 @@ class Harm(Struct, frozen=True, kw_only=True):
     contributors: tuple[Contributor, ...] = ()
     #: For `disk` the device. For `memory` the limit: node, kubepods, kube or system.
     at: str | None = None
+    #: How many times slower the victim ran then.
+    factor: float | None = None
+    #: Seconds of the harm that no earlier report has counted.
+    seconds: float | None = None
+    changes: tuple[Change, ...] = ()
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -237,6 +244,8 @@ class Report(Struct, frozen=True, kw_only=True):
     incidents: tuple[Incident, ...] = ()
     #: The gravest first.
     harms: tuple[Harm, ...] = ()
+    #: Everyone who is slowed, harmed or not; the worst first.
+    slowdowns: tuple[Spell, ...] = ()
     outages: tuple[Outage, ...] = ()
     machine: MachineReport = MachineReport()
     findings: tuple[Finding, ...] | None = None

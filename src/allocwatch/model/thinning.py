@@ -10,7 +10,11 @@ from collections.abc import Iterator
 from msgspec import Struct, field, structs
 
 from allocwatch.model.budgets.node import RESOURCES
+from allocwatch.model.felt import Spell
+from allocwatch.model.judging.courses import BEGINS_SAMPLES
 from allocwatch.model.judging.harm import with_harms
+from allocwatch.model.judging.judge import Judge
+from allocwatch.model.judging.slowdowns import worst_first
 from allocwatch.model.report import (
     Burst,
     BurstPart,
@@ -51,6 +55,8 @@ class ThinnedSample(Sample, frozen=True, kw_only=True):
     departed: tuple[str, ...] = ()
     #: Each at its worst.
     harms: tuple[Harm, ...] = ()
+    #: Each with all that it felt in this time. None in history from before they were kept.
+    slowdowns: tuple[Spell, ...] | None = None
     #: Those open at its end, and those that ended in it.
     episodes: tuple[Episode, ...] = ()
     closed: tuple[Episode, ...] = ()
@@ -65,14 +71,25 @@ class ThinnedSample(Sample, frozen=True, kw_only=True):
         staying = {key: each for key, each in self.consumers.items() if key not in self.departed}
         return structs.replace(self, consumers=staying) if self.departed else self
 
-    def as_judged(self, report: Report) -> Report:
+    def as_judged(self, report: Report, judge: Judge) -> Report:
+        judge.break_off()
         slices = {
             name: structs.replace(each, cpu=structs.replace(each.cpu, burst=self.bursts.get(name)))
             for name, each in report.slices.items()
         }
         extremes = {"headroom": self.headroom, "steal": self.steal, "irq": self.irq}
         machine = structs.replace(report.machine, **extremes)
-        return with_harms(structs.replace(report, slices=slices, machine=machine), self.harms)
+        spells = self.slowdowns
+        if spells is None:
+            spells = judge.slowed_on_average(report) if len(self.steps) >= BEGINS_SAMPLES else ()
+        harms = tuple(
+            structs.replace(harm, seconds=max(0, report.interval - harm.lull))
+            if harm.seconds is None
+            else harm
+            for harm in self.harms
+        )
+        report = structs.replace(report, slices=slices, machine=machine, slowdowns=spells)
+        return with_harms(report, harms)
 
     def with_episodes(self, ledger: Ledger) -> Ledger:
         return structs.replace(ledger, episodes=self.episodes, closed=self.closed)
@@ -156,6 +173,7 @@ class Thinner:
             steps=tuple(map(_step, reports)),
             departed=tuple(sorted(sample.consumers.keys() - self._samples[-1].consumers.keys())),
             harms=tuple(_at_its_worst(harm, reports) for harm in reports[-1].harms),
+            slowdowns=_spells(reports),
             episodes=self._episodes,
             closed=tuple(self._closed),
             bursts=dict(_bursts(reports)),
@@ -187,8 +205,18 @@ def _step(report: Report) -> Step:
 
 def _at_its_worst(last: Harm, reports: list[Report]) -> Harm:
     key = (last.victim.key, last.cause)
-    same = (h for report in reports for h in report.harms if (h.victim.key, h.cause) == key)
-    return structs.replace(max(same, key=lambda harm: harm.stalled), lull=last.lull)
+    same = [h for report in reports for h in report.harms if (h.victim.key, h.cause) == key]
+    seconds = round(sum(harm.seconds or 0 for harm in same), 6)
+    worst = max(same, key=lambda harm: harm.stalled)
+    return structs.replace(worst, lull=last.lull, seconds=seconds)
+
+
+def _spells(reports: list[Report]) -> tuple[Spell, ...]:
+    found: dict[tuple[str, float], Spell] = {}
+    for spell in (spell for report in reports for spell in report.slowdowns):
+        old = found.get(key := (spell.who.key, spell.start))
+        found[key] = old.then(spell) if old and not old.lull else spell
+    return worst_first(found.values())
 
 
 def _bursts(reports: list[Report]) -> Iterator[tuple[Slice, Burst]]:

@@ -43,9 +43,21 @@ def _thinned(sample: ThinnedSample) -> Iterator[str]:
     for burst in sample.bursts.values():
         figures += [burst.peak, burst.seconds_over, burst.core_seconds]
         figures += [part.core_seconds for part in burst.consumers]
+    for spell in sample.slowdowns or ():
+        felt, cause = spell.felt, spell.slowdown.cause
+        if not (cause and felt.lost.get(cause) and 0 <= spell.start <= spell.end <= _LATEST):
+            yield "a slowdown has no loss, or its time is out of range"
+        figures += [spell.slowdown.factor, spell.lull, felt.own, *felt.lost.values()]
+        figures += [figure for each in felt.behind for figure in (each.seconds, each.blame)]
     for harm in sample.harms:
         parts = (*harm.contributors, *([harm.culprit] if harm.culprit else ()))
-        figures += [harm.stalled, harm.lull, *(part.share for part in parts)]
+        figures += [
+            harm.stalled,
+            harm.lull,
+            harm.factor,
+            harm.seconds,
+            *(part.share for part in parts),
+        ]
     if not all(0 <= (figure or 0) < _LARGEST for figure in (*figures, sample.steal, sample.irq)):
         yield "a figure is negative or too large"
 

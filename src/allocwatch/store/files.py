@@ -52,15 +52,15 @@ def open_recording(
 ) -> Iterator[Reader]:
     """A file, a pipe or an agent's folder. `progress` is told the size of each piece that is read.
 
-    `span` is told when the recording ends, and chooses the time to read. A pipe that may be `live`
-    is read as it comes, and so cannot be put in order.
+    `span` is told when the recording ends, and chooses the time to read; its past comes with it.
+    A pipe that may be `live` is read as it comes, and so cannot be put in order.
     """
     name = "standard input" if file == "-" else file
     path = Path(os.path.expanduser(file))
     with ExitStack() as stack:
         if is_folder(file):
             reader = Reader((), name, one_node)
-            reader.lines = _folder_lines(places.place(file), name, span, progress)
+            reader.lines = _folder_lines(places.place(file), reader, span, progress)
             yield reader
             return
         with _refusing(name):
@@ -75,7 +75,8 @@ def open_recording(
         stream.seek(start)
         reader = Reader(_chunks(stream, name, progress), name, one_node)
         chosen = span(order.end) if span and order.end is not None else ALL_TIME
-        reader.lines = within(order.apply(reader.lines), chosen)
+        reader.since = chosen.since
+        reader.lines = within(order.apply(reader.lines), chosen.with_past())
         yield reader
 
 
@@ -92,17 +93,18 @@ def _refusing(name: str) -> Iterator[None]:
 
 def _folder_lines(
     folder: places.Place,
-    name: str,
+    reader: Reader,
     span: Callable[[float], Span] | None,
     progress: Callable[[int], None] | None,
 ) -> Iterator[Line]:
-    with _refusing(name):
+    with _refusing(name := reader.name):
         if not (found := segments.find(folder)):
             raise UserError(
                 f"{name} holds no history. Give the folder of `serve --state-dir`, or an "
                 "archive's URL with the node's name at its end."
             )
         chosen = span(segments.end_of(found[-1])) if span else ALL_TIME
+        reader.since, chosen = chosen.since, chosen.with_past()
         lines = segments.read(segments.touching(found, chosen), progress)
         yield from within(checked(chain([HEADER], lines), name), chosen)
 
@@ -166,6 +168,7 @@ class Recorder:
         self._packer = Packer(lasting=True, quick=quick)
         self._stream: BinaryIO | None = None
         self._whole = True
+        #: These two leave out the past, but for its last sample.
         self.count = 0
         self.size = 0
         self.seconds = 0.0
@@ -176,9 +179,9 @@ class Recorder:
     def add(self, sample: Sample) -> None:
         self._whole = False
         self._write((b"" if self.count else header()) + self._packer.pack(line(sample)))
-        self.count += 1
+        self.count = 1 if sample.past else self.count + 1
         self._whole = True
-        if self._previous and sample.follows(self._previous):
+        if self._previous and sample.follows(self._previous) and not sample.past:
             self.seconds += sample.monotonic - self._previous.monotonic
         self._previous = sample
 

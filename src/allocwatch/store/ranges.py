@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from allocwatch.model.past import LOOKBACK_SECONDS
 from allocwatch.model.samples.sample import Sample
 from allocwatch.store.unpack import Line, is_header
 
@@ -56,6 +57,9 @@ class Span(NamedTuple):
 
     since: float = -math.inf
     until: float = math.inf
+
+    def with_past(self) -> "Span":
+        return Span(self.since - LOOKBACK_SECONDS, self.until)
 
 
 ALL_TIME = Span()

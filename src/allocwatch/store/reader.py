@@ -1,11 +1,14 @@
 """From bytes that anyone may have written to samples that the model can trust."""
 
+import math
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgspec
 
 from allocwatch.model.errors import UserError
+from allocwatch.model.past import condensed
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.thinning import ThinnedSample
 from allocwatch.store.checks import flaw
@@ -98,7 +101,9 @@ class Reader:
         self._usual: float | None = None
         self._unbroken_since = 0.0
         self._faults = 0
-        #: Whole samples so far.
+        #: The samples up to this time are marked as past.
+        self.since = -math.inf
+        #: Whole samples so far. This and what follows leave out the past, but for its last sample.
         self.count = 0
         #: The seconds of them that were thinned.
         self.thinned = 0.0
@@ -112,6 +117,12 @@ class Reader:
         return self._unpacker.cut_off
 
     def __iter__(self) -> Iterator[Sample]:
+        samples = self._samples()
+        # A folder's lines choose their span when the first is read.
+        first = list(islice(samples, 1))
+        yield from condensed(chain(first, samples), self.since)
+
+    def _samples(self) -> Iterator[Sample]:
         for line in self.lines:
             if isinstance(line, bytes) and is_header(line):
                 self._seam = True
@@ -146,6 +157,9 @@ class Reader:
             if self._damage or (previous and sample.time - previous.time > (self._usual or 0)):
                 self._add_gap(sample.time)
         self._previous, self._damage, self._seam = sample, None, False
+        if sample.past or sample.time <= self.since:
+            self.count, self.thinned, self.gaps = 1, 0, []
+            return msgspec.structs.replace(sample, past=True)
         self.count += 1
         return sample
 

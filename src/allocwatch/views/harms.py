@@ -5,33 +5,18 @@ from typing import TypeVar
 
 from allocwatch.model.report import DiskReport, Harm
 from allocwatch.model.samples.sample import Outage
+from allocwatch.model.summary.happenings import subject
+from allocwatch.views.causes import WORDS
 from allocwatch.views.names import accused, by_workload, everyone, listed, marked, title
+from allocwatch.views.slowdowns import times_slower
 from allocwatch.views.text import plain, size
 from allocwatch.views.times import duration
 
-_VERBS = {
-    "cpu": ("waits", "waited"),
-    "memory": ("stalls", "stalled"),
-    "disk": ("stalls", "stalled"),
-    "steal": ("loses", "lost"),
-    "irq": ("loses", "lost"),
-}
-_SHORTAGES = {
-    "node": " because the machine is short of it",
-    "kubepods": " at the kubepods limit",
-    "kube": " at the kube slice's limit",
-    "system": " at the system slice's limit",
-}
 H = TypeVar("H", bound=Harm)
 
 
 def per_second(seconds: float) -> str:
     return f"{seconds * 1000:.0f} ms/s"
-
-
-def subject(harm: Harm) -> tuple[str, str | None, str | None]:
-    """Harms that share this are told together."""
-    return harm.cause, harm.at, harm.culprit.group if harm.culprit else None
 
 
 def together(harms: Iterable[H]) -> list[list[H]]:
@@ -42,39 +27,39 @@ def together(harms: Iterable[H]) -> list[list[H]]:
 
 
 def describe_harm(
-    harms: Sequence[Harm], disk: DiskReport | None = None, past: bool = False, public: bool = False
+    harms: Sequence[Harm],
+    disk: DiskReport | None = None,
+    past: bool = False,
+    public: bool = False,
+    length: float | None = None,
 ) -> str:
     """`harms` share a subject, and the figures are the first one's.
 
-    `public` is for an Event, which names only a culprit whose request is known.
+    `public` is for an Event, which names only a culprit whose request is known. With the `length`
+    of a whole harm, the figures are of its worst interval.
     """
     harm, *others = harms
-    verb = _VERBS[harm.cause][past or harm.lull > 0]
-    text = f"{title(harm.victim)} {verb} {per_second(harm.stalled)} {_stall(harm)}"
+    words, past = WORDS[harm.cause], past or harm.lull > 0
+    text = title(harm.victim)
+    if harm.factor:
+        slower = times_slower(harm.factor)
+        slower = f"up to {slower} for {duration(length)}" if length else slower
+        text += f" {'ran' if past else 'runs'} {slower}: it"
+    text += f" {words.verbs[past]} {per_second(harm.stalled)} {words.loses}{words.place(harm.at)}"
     text += _blame(harm, disk, public)
     if hurt := everyone(each.victim for each in others if each.victim.key != harm.victim.key):
         text += f" Also hurt: {hurt}."
     return text
 
 
-def _stall(harm: Harm) -> str:
-    return {
-        "cpu": "for a CPU",
-        "memory": "on memory" + _SHORTAGES.get(harm.at or "", ""),
-        "disk": f"on disk {plain(harm.at)}" if harm.at else "on a disk",
-        "steal": "of CPU to the hypervisor",
-        "irq": "of CPU to interrupts",
-    }[harm.cause]
-
-
 def _blame(harm: Harm, disk: DiskReport | None, public: bool) -> str:
-    if harm.cause in ("steal", "irq"):
+    queues = WORDS[harm.cause].queues
+    if not WORDS[harm.cause].for_pod:
         return ". Nobody on the node is to blame."
     culprit = harm.culprit
-    # A memory culprit caused the shortage, and is not waited behind.
-    rest = "" if public or harm.cause == "memory" else _contributors(harm)
+    rest = "" if public or not queues else _contributors(harm)
     if culprit and not (public and culprit.estimated):
-        if harm.cause == "memory":
+        if not queues:
             return f". Culprit: {accused(culprit)}."
         part = per_second(culprit.share * harm.stalled)
         how_much = "" if part == per_second(harm.stalled) else f", {part} of it"

@@ -62,8 +62,10 @@ def headline(story: Story, brief: bool = False) -> str:
 
 
 def _happened(story: Story, brief: bool) -> str:
-    first, count = story.first, len(story.incidents)
+    first, count = story.first, story.count
     owners = listed(list(dict.fromkeys(map(_owner, story.victims))))
+    # Of a long loop, not every process is known.
+    brief = brief or count > len(story.incidents)
     victims = (owners if brief else _victims(story.victims)) or "an unknown task"
     if first.kind == "eviction":
         held = first.storage_held if count == 1 else None
@@ -75,7 +77,7 @@ def _happened(story: Story, brief: bool) -> str:
     if first.approximate:
         return f"OOM kill in {victims}"
     span = duration(story.incidents[-1].time - first.time)
-    again = f", {count} times in {span}" if count > 1 else ""
+    again = f", {count:,} times in {span}" if count > 1 else ""
     return f"OOM at {_LIMITS[first.scope]}{again}: killed {victims}"
 
 

@@ -6,19 +6,14 @@ from typing import cast
 
 from allocwatch.model.budgets.node import Resource
 from allocwatch.model.summary.node_state import VERDICTS, Kill, NodeState
+from allocwatch.views.causes import WORDS
 from allocwatch.views.columns import columns
 from allocwatch.views.harms import per_second
 from allocwatch.views.text import UNKNOWN, amount, size
 from allocwatch.views.times import duration
 
 _HEADS = ("NODE", "VERDICT", "HEADROOM", "KILLED(10m)", "AUDIT", "WHAT")
-_CAUSES = {
-    "cpu": "waiting for a CPU",
-    "memory": "on memory",
-    "disk": "on a disk",
-    "steal": "to the hypervisor",
-    "irq": "to interrupts",
-}
+_CAUSES: dict[str, str] = {cause: words.loses for cause, words in WORDS.items()}
 _UNITS = {"cpu": "cores", "memory": "of memory", "ephemeral-storage": "of storage", "pid": "tasks"}
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.report import Consumer, Report, Share
+from allocwatch.model.summary.happenings import beside_harms, spell_subject
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import POOLS, Pool, pool_of, worth_showing
-from allocwatch.views import advice, incidents
+from allocwatch.views import advice, incidents, slowdowns
 from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.names import by_workload, everyone, listed, marked, title
 from allocwatch.views.text import amount, size
@@ -31,12 +32,13 @@ def pool_share(report: Report, pool: Pool, resource: Resource) -> Share:
 
 
 def verdict(report: Report) -> str:
-    """The gravest first: outages, kills, harms, memory that runs out, and then overruns."""
+    """The gravest first: outages, kills, harms, memory that runs out, slowdowns and overruns."""
     trouble = [
         *(describe_outage(outage, report.time) for outage in report.outages),
         *_kills(report),
         *_harms(report),
         *_memory(report),
+        *_slowdowns(report),
     ]
     # Beside any trouble, "only borrowed" would read as an all-clear, and a burst as a cause.
     asides = [] if trouble else [*_borrowed(report), *_bursts(report)]
@@ -45,7 +47,7 @@ def verdict(report: Report) -> str:
 
 
 def troubles(report: Report) -> list[tuple[float, str, str]]:
-    """Each outage and harm that goes on: since when, what it is, and what to do."""
+    """Each outage and harm, and the worst slowdown: since when, what it is, and what to do."""
     found = [
         (each.since, describe_outage(each, report.time), advice.for_outage(each))
         for each in report.outages
@@ -53,6 +55,10 @@ def troubles(report: Report) -> list[tuple[float, str, str]]:
     for harms in together(report.harms):
         told = describe_harm(harms, report.machine.disks.get(harms[0].at or ""))
         found.append((min(each.since for each in harms), told, advice.for_harm(harms[0])))
+    for spell in beside_harms(report)[:1]:
+        found.append(
+            (spell.start, slowdowns.describe_spells([spell], False), slowdowns.what_to_do(spell))
+        )
     return found
 
 
@@ -81,6 +87,14 @@ def _harms(report: Report) -> Iterator[str]:
         yield describe_harm(harms, report.machine.disks.get(harms[0].at or ""))
     if rest := everyone(harm.victim for harms in groups[_MAX_HARMS:] for harm in harms):
         yield f"Hurt in other ways: {rest}."
+
+
+def _slowdowns(report: Report) -> Iterator[str]:
+    if spells := beside_harms(report):
+        alike = [each for each in spells if spell_subject(each) == spell_subject(spells[0])]
+        yield slowdowns.describe_spells(alike, past=False)
+        if rest := everyone(each.who for each in spells if each not in alike):
+            yield f"Slowed in other ways: {rest}."
 
 
 def _memory(report: Report) -> Iterator[str]:

@@ -2,63 +2,62 @@
 
 from collections.abc import Iterator
 
-from allocwatch.model.judging.harm import STARVED_AFTER
-from allocwatch.model.summary.lost_time import Loss, LostTime, Neighbour
+import msgspec
+
+from allocwatch.model.felt import CAUSES, Spell
+from allocwatch.model.judging.rule import STARVED_AFTER
+from allocwatch.model.summary.happenings import overlapping, subject
+from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour
+from allocwatch.model.summary.lost_time_tally import MIN_SECONDS
 from allocwatch.model.summary.stories import stories
-from allocwatch.model.summary.summary import HarmSpan
-from allocwatch.views import advice, incidents
-from allocwatch.views.harms import describe_harm, per_second, together
-from allocwatch.views.names import title, workload_title
+from allocwatch.views import advice, changes, incidents, slowdowns
+from allocwatch.views.causes import WORDS
+from allocwatch.views.harms import describe_harm, per_second
+from allocwatch.views.names import listed, title, workload_title
 from allocwatch.views.text import cores, plain
 from allocwatch.views.times import duration, moment, same_day
 
 _MAX_TOLD = 3
-_MAX_NEIGHBOURS = 5
+_MAX_LISTED = 5
 _MIN_SHARE = 0.05
-_MIN_SECONDS = 0.05
-_MIN_GAP_SECONDS = 2
 _MIN_STEAL_CORES = 0.05
-_STALLS = {
+_STALLS: dict[str, str] = {cause: WORDS[cause].slowed for cause in CAUSES} | {
     "cpu": "waiting for a CPU behind others",
     "self": "waiting behind its own threads",
-    "throttled": "throttled at its own CPU limit",
-    "own_memory_limit": "stalled at its own memory limit",
-    "memory": "stalled on memory that is shared",
     "disk": "waiting for a disk",
 }
-_HARMS = {
-    "cpu": "it was starved of CPU",
-    "memory": "it stalled because memory was short",
-    "disk": "it stalled on a saturated disk",
-    "steal": "the hypervisor took its CPU",
-    "irq": "interrupts took its CPU",
-}
-_OWN = {
-    "throttled": ("its own CPU limit held it up", "raise or remove its CPU limit."),
-    "own_memory_limit": ("its own memory limit held it up", "raise its memory limit."),
-}
-_SHARED = ("cpu", "memory", "disk")
-_MEASURES = {
+_BLIND: dict[Blind, str] = {
     "cpu": "who held the CPU",
     "throttled": "throttling",
     "memory": "memory reclaim",
     "disk": "disk stalls",
+    "steal": "the hypervisor",
+    "hung": "waits that had not ended, as on a hung volume",
+    "memory.high": "swap and memory.high",
+    "shortages": "the kernel's shared tables",
 }
 
 
 def render(found: LostTime) -> str:
-    count = f" ({len(found.pods)} pods)" if len(found.pods) > 1 else ""
+    count = f" ({found.pods_seen} pods)" if found.pods_seen > 1 else ""
     where = f" on {plain(found.node)}" if found.node else ""
     span = f"{moment(found.start)} to {_when(found, found.end)} UTC"
     lines = [
         f"{plain(found.target)}{count}{where}, {span}: {verdict(found)}",
         *_kills(found),
+        *_slowdowns(found),
         *_harms(found),
+        *_hurt(found),
         *_figures(found),
         *_unmeasured(found),
-        *(f"Do: {todo}" for stall, (_, todo) in _OWN.items() if _is_large(found, stall)),
+        *_changes(found),
     ]
     return "\n".join(lines)
+
+
+def as_json(found: LostTime) -> dict[str, object]:
+    listed = {"changes": list(map(changes.as_json, found.changes))}
+    return {"verdict": verdict(found), **msgspec.to_builtins(found), **listed}
 
 
 def verdict(found: LostTime) -> str:
@@ -66,27 +65,33 @@ def verdict(found: LostTime) -> str:
     reasons = [
         *(["it was OOM-killed"] if kinds - {"eviction"} else []),
         *(["it was evicted"] if "eviction" in kinds else []),
-        *dict.fromkeys(_HARMS[harm.cause] for harm in found.harms),
-        *(told for stall, (told, _) in _OWN.items() if _is_large(found, stall)),
+        *(f"it {slowdowns.predicate(spell)}" for spell in _costliest(found)[:1] if not kinds),
     ]
-    if reasons:
-        return ", and ".join(reasons) + "."
-    if large := [_STALLS[stall] for stall in (*_SHARED, "self") if _is_large(found, stall)]:
-        lost = " and ".join(large)
-        return f"it lost time {lost}, but no harm was found and no neighbour is blamed."
-    if _gap(found) or not all(found.lost.values()):
-        return "nothing that was measured held it up."
-    return "nothing on this node held it up."
+    harms = " and ".join(dict.fromkeys(WORDS[harm.cause].label for harm in found.harms))
+    sentences = [f"{', and '.join(reasons)}."] if reasons else []
+    if harms:
+        sentences.append(f"{'It' if reasons else 'it'} was {harms}.")
+    if found.hurt:
+        names = listed(list(dict.fromkeys(workload_title(each, each.pods) for each in found.hurt)))
+        if not sentences:
+            return f"it hurt {names}. For its own part, {_little(found)}"
+        sentences.append(f"It hurt {names}.")
+    return " ".join(sentences) or _little(found)
 
 
-def _gap(found: LostTime) -> float:
-    seconds = found.end - found.start - found.seconds
-    return seconds if seconds >= _MIN_GAP_SECONDS else 0
+def _little(found: LostTime) -> str:
+    if found.outcome == "delayed":
+        slower, how = slowdowns.times_slower(found.slowdown.factor), slowdowns.how(found.slowdown)
+        return f"it ran {slower} on average, {how}, and lost {duration(found.lost_seconds)} in all."
+    if found.outcome == "nothing":
+        return "nothing on this node held it up."
+    if large := [_STALLS[name] for name, loss in found.lost.items() if loss and loss.large]:
+        return f"it spent time {' and '.join(large)}, but is not seen to be slowed by it."
+    return "nothing that was measured held it up."
 
 
-def _is_large(found: LostTime, stall: str) -> bool:
-    loss = found.lost[stall]
-    return bool(loss and loss.large)
+def _costliest(found: LostTime) -> list[Spell]:
+    return sorted(found.slowdowns, key=lambda spell: -spell.felt.all_lost)
 
 
 def _when(found: LostTime, time: float) -> str:
@@ -99,24 +104,59 @@ def _kills(found: LostTime) -> Iterator[str]:
         headline, *details = incidents.describe_story(story)
         yield f"{_when(found, story.first.time)} {headline}."
         yield from (f"  {line}" for line in details)
-    if more := sum(len(story.incidents) for story in told[_MAX_TOLD:]):
+    if more := sum(story.count for story in told[_MAX_TOLD:]):
         yield f"Kills or evictions that are not shown: {more}."
 
 
-def _harms(found: LostTime) -> Iterator[str]:
-    def cost(harm: HarmSpan) -> float:
-        return harm.stalled * harm.length
+def _slowdowns(found: LostTime) -> Iterator[str]:
+    spells = _costliest(found)
+    for spell in spells[:_MAX_TOLD]:
+        if spell is spells[0] and not found.incidents:
+            yield f"That was from {_when(found, spell.start)} to {_when(found, spell.end)}."
+        else:
+            yield f"{_when(found, spell.start)} {slowdowns.describe_spells([spell])}"
+        if spell is spells[0]:
+            queued = "It wanted more than it got, so work queued up and its users waited longer."
+            reasons = (queued * spell.slowdown.saturated, *map(changes.reason, spell.felt.changes))
+            yield from (f"  {reason}" for reason in reasons if reason)
+    if more := len(spells[_MAX_TOLD:]):
+        yield f"Lesser slowdowns that are not shown: {more}."
 
-    groups = together(sorted(found.harms, key=cost, reverse=True))
+
+def _harms(found: LostTime) -> Iterator[str]:
+    groups = [
+        sorted(group, key=lambda harm: -harm.stalled * harm.length)
+        for group in overlapping(found.harms, subject)
+    ]
+    groups.sort(key=lambda group: -group[0].stalled * group[0].length)
     for harms in sorted(groups[:_MAX_TOLD], key=lambda group: group[0].start):
         worst = harms[0]
         told = describe_harm(harms, worst.disk, past=True)
         yield f"{_when(found, worst.start)} For {duration(worst.length)}; at its worst, {told}"
         if again := sum(harm.victim.key == worst.victim.key for harm in harms[1:]):
             yield f"  Other times that this happened: {again}."
-        yield f"  Do: {advice.for_harm(worst)}"
+        if not worst.changes:
+            yield f"  Do: {advice.for_harm(worst)}"
     if more := sum(map(len, groups[_MAX_TOLD:])):
         yield f"Lesser harms that are not shown: {more}."
+
+
+def _hurt(found: LostTime) -> Iterator[str]:
+    for each in found.hurt[:_MAX_LISTED]:
+        yield f"{_when(found, each.time)} {workload_title(each, each.pods)} {_suffered(each)}."
+    if more := len(found.hurt[_MAX_LISTED:]):
+        yield f"Others that it hurt: {more}."
+
+
+def _suffered(hurt: Hurt) -> str:
+    if hurt.share is None:
+        again = f" {hurt.times} times" * (hurt.times > 1)
+        return f"was {hurt.how}{again} for memory, and this is the suspect"
+    slower = f"ran {slowdowns.times_slower(hurt.factor)}" if hurt.factor else "was held up"
+    how = WORDS[hurt.cause].label if hurt.how == "harmed" else "slowed"
+    return (
+        f"was {how} for {duration(hurt.seconds)} and {slower}; this caused {hurt.share:.0%} of that"
+    )
 
 
 def _figures(found: LostTime) -> Iterator[str]:
@@ -126,12 +166,12 @@ def _figures(found: LostTime) -> Iterator[str]:
     used = f"In {duration(found.seconds)} it used {duration(found.cpu_seconds)} of CPU"
     if found.waited_seconds is not None:
         used += f" and waited {duration(found.waited_seconds)} for one"
-    losses = [(s, loss) for s, loss in found.lost.items() if loss and loss.seconds >= _MIN_SECONDS]
+    losses = [(s, loss) for s, loss in found.lost.items() if loss and loss.seconds >= MIN_SECONDS]
     yield used + (". Time lost, summed over threads:" if losses else ".")
     for stall, loss in sorted(losses, key=lambda each: -each[1].seconds):
         yield f"  {duration(loss.seconds)} {_STALLS[stall]}{_worst(found, loss)}"
         if stall == "cpu" and (holders := _holders(found)):
-            yield f"    Who held the CPU, which alone is no blame: {holders}."
+            yield f"    Behind {holders}."
     if (found.steal or 0) >= _MIN_STEAL_CORES:
         yield f"The hypervisor took up to {cores(found.steal)} cores from the whole node."
 
@@ -142,7 +182,7 @@ def _worst(found: LostTime, loss: Loss) -> str:
 
 
 def _holders(found: LostTime) -> str:
-    named = [each for each in found.behind[:_MAX_NEIGHBOURS] if each.share >= _MIN_SHARE]
+    named = [each for each in found.behind[:_MAX_LISTED] if each.share >= _MIN_SHARE]
     parts = [f"{_neighbour(each)} {each.share:.0%}" for each in named]
     rest = 1 - sum(each.share for each in named)
     return ", ".join(parts + ([f"others {rest:.0%}"] if parts and rest >= 0.005 else []))
@@ -155,9 +195,19 @@ def _neighbour(who: Neighbour) -> str:
 
 
 def _unmeasured(found: LostTime) -> Iterator[str]:
-    missing = [name for stall, name in _MEASURES.items() if found.lost[stall] is None]
-    missing += ["the hypervisor"] * (found.steal is None)
-    if missing and found.seconds:
-        yield f"Not measured: {', '.join(missing)}."
-    if found.seconds and (gap := _gap(found)):
-        yield f"For {duration(gap)} of that time it did not run, or the agent did not measure."
+    if not found.seconds:
+        return
+    if found.unseen:
+        unseen = duration(found.unseen)
+        yield f"For {unseen} of that time it did not run, or the agent did not measure."
+    blind = [*map(_BLIND.__getitem__, found.unmeasured), "the network, CPU caches and GPUs"]
+    yield f"Not measured: {'; '.join(blind)}."
+
+
+def _changes(found: LostTime) -> Iterator[str]:
+    for change in found.changes:
+        yield f"Do: {changes.describe(change)}"
+        if command := changes.command(change):
+            yield f"  {command}"
+    if found.slowdowns and not (found.changes or found.harms):
+        yield f"Do: {slowdowns.what_to_do(_costliest(found)[0])}"

@@ -15,7 +15,9 @@ def address():
 
 def test_since_fetches_that_much_of_the_past(tmp_path, address):
     said = run("record", tmp_path / "it", "--connect", address, "--since", "1m").stderr
-    assert unpacked((tmp_path / "it").read_bytes()) == SAMPLES[-13:]
+    *_, boundary = past = [each for each in unpacked((tmp_path / "it").read_bytes()) if each.past]
+    assert unpacked((tmp_path / "it").read_bytes())[len(past) :] == SAMPLES[-12:]
+    assert boundary.time == SAMPLES[-13].time
     assert "13 samples (1 min" in said
     assert "asked for" not in said
 

@@ -70,7 +70,7 @@ def test_the_staged_node_reads_as_it_was_staged(tmp_path):
     assert "52Ki" not in rest
     page = Page((tmp_path / "page.html").read_text())
     assert len(page.paths("kill")) == 7
-    assert ("rect", "memory") in {(tag, given.get("class")) for tag, given in page.tags}
+    assert ("rect", "cause0") in {(tag, given.get("class")) for tag, given in page.tags}
     assert (
         "Deployment batch/cruncher"
         in page.text.partition("Pods: CPU")[2].partition("Pods: memory")[0]

@@ -16,6 +16,13 @@ END = SAMPLES[-1].time
 WANTED = datetime(2027, 1, 15, 8, 12, tzinfo=UTC).timestamp()
 
 
+def without_past(recording):
+    """From the last sample of the past, which begins the first interval."""
+    found = unpacked(recording)
+    first = max(0, sum(each.past for each in found) - 1)
+    return [replace(each, past=False) for each in found[first:]]
+
+
 @pytest.fixture(autouse=True)
 def in_berlin(monkeypatch):
     monkeypatch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
@@ -131,7 +138,7 @@ def test_a_range_gives_the_intervals_that_touch_it(tmp_path, arguments, start, e
     file = saved(tmp_path, SAMPLES)
     report = json.loads(run("report", file, *arguments, "-o", "json").stdout)
     assert (report["start"], report["end"]) == (START + start, START + end)
-    copied = unpacked(run("record", "-", "--replay", file, *arguments).stdout_bytes)
+    copied = without_past(run("record", "-", "--replay", file, *arguments).stdout_bytes)
     assert copied == SAMPLES[start // 30 : end // 30 + 1]
     replayed = run("top", "--replay", file, *arguments, "-o", "json").stdout.splitlines()
     assert len(replayed) == len(copied) - 1
@@ -145,7 +152,7 @@ def test_the_output_says_how_the_time_was_read(tmp_path):
 def test_an_agent_gives_a_range():
     with agent(holding(SAMPLES)) as address:
         fetched = run("record", "-", "--connect", address, "--at", "2027-01-15 09:30")
-        assert unpacked(fetched.stdout_bytes) == SAMPLES[40:71]
+        assert without_past(fetched.stdout_bytes) == SAMPLES[40:71]
         said = refusal("record", "-", "--connect", address, "--at", "2020-01-01")
         assert "no sample from that time" in said
 

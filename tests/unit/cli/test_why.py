@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from msgspec.structs import replace
@@ -8,7 +9,7 @@ from allocwatch.model.samples.sample import Blocked, CpuTimes, Machine
 from allocwatch.model.thinning import Thinner
 from allocwatch.model.timeline import Timeline
 from tests.testbed import REPOSITORY
-from tests.unit.samples import GI, START, pod, replica, samples
+from tests.unit.samples import GI, START, daemon, pod, replica, samples
 from tests.unit.store.support import NASTY, agent, holding, is_plain, refusal, run, saved
 
 STAGED = REPOSITORY / "tests/fixtures/recordings/staged-node-v1.rec"
@@ -36,7 +37,8 @@ def test_the_staged_checkout_waited_a_little_and_an_eighth_of_it_behind_the_repl
     assert 100 * found["waited_seconds"] / found["seconds"] == pytest.approx(2.6, abs=0.3)
     (cruncher,) = [each for each in found["behind"] if each["workload"] == "Deployment/cruncher"]
     assert cruncher["share"] == pytest.approx(1 / 8, abs=0.025)
-    assert found["verdict"] == "nothing that was measured held it up."
+    assert (found["harms"], found["hurt"]) == ([], [])
+    assert "cruncher" not in found["verdict"]
 
 
 @pytest.mark.parametrize(
@@ -54,7 +56,8 @@ def test_it_says_who_killed_a_staged_pod(name, said):
 
 def test_a_short_range_names_the_suspect_that_the_whole_history_does():
     told = staged("cache", "--since=08:41:00Z", "--until=08:41:03Z")
-    assert "Suspect: batch/leaker, which grew by 484Mi in 2 min 30 s." in told
+    assert "Suspect: batch/leaker, which grew by 484Mi in" in told
+    assert re.search("Suspect: .*", told)[0] in staged("cache")
 
 
 def test_an_agent_is_asked_for_enough_history_to_name_that_suspect():
@@ -67,16 +70,50 @@ def test_an_agent_is_asked_for_enough_history_to_name_that_suspect():
 
 def test_replicas_that_starve_a_pod_are_named_as_their_workload(tmp_path):
     told = why(tmp_path, [[checkout(behind=BEHIND_THEM), *CRUNCHERS]] * 10)
-    assert "UTC: it was starved of CPU.\n" in told
+    assert "UTC: it ran 9.0 times slower for 10 s, waiting for a CPU behind " in told
+    assert "behind Deployment batch/cruncher. It was starved of CPU.\n" in told
+    assert "kubectl -n batch set resources deployment/cruncher --limits=cpu=" in told
     assert "800 ms/s for a CPU behind Deployment batch/cruncher (2 pods)." in told
     assert "8 s waiting for a CPU behind others" in told
 
 
-def test_a_pod_that_is_owed_nothing_accuses_nobody(tmp_path):
-    told = why(tmp_path, [[checkout(request=0, behind=BEHIND_THEM), *CRUNCHERS]] * 10)
-    assert "no harm was found and no neighbour is blamed" in told
-    assert "which alone is no blame: Deployment batch/cruncher 100%." in told
-    assert "Do:" not in told
+def test_a_pod_that_is_owed_nothing_is_told_what_it_needs_and_accuses_nobody(tmp_path):
+    alone = pod("shop/checkout", 0.42, request=(0, GI))
+    crowded = checkout(0, behind=dict.fromkeys(BEHIND_THEM, 0.45))
+    told = why(tmp_path, [[alone]] * 3 + [[crowded, *CRUNCHERS]] * 10)
+    assert "10 times slower for 10 s, waiting for a CPU behind Deployment batch/cruncher." in told
+    assert "It needed 0.42 cores, requests 0.00 and got 0.10." in told
+    assert "Do: give shop/checkout a CPU request of 450m.\n" in told
+    assert "starved" not in told
+
+
+def test_the_other_side_is_told_whom_it_hurt_and_by_a_bare_name(tmp_path):
+    intervals = [[checkout(behind=BEHIND_THEM), *CRUNCHERS]] * 10
+    (found,) = json.loads(why(tmp_path, intervals, "cruncher", "-ojson"))["nodes"]
+    assert found["verdict"].startswith("it hurt shop/checkout.")
+    assert [(h["name"], h["how"], h["share"]) for h in found["hurt"]] == [("checkout", "harmed", 1)]
+    assert [(c["field"], c["target"]["workload"]) for c in found["changes"]] == [
+        ("limits.cpu", "Deployment/cruncher")
+    ]
+
+
+@pytest.mark.parametrize("name", ["logshipper.service", "logshipper"])
+def test_a_daemon_is_told_whom_it_got_killed(name):
+    told = staged(name)
+    assert told.startswith("logshipper.service on node1")
+    assert "batch/spool was killed for memory, and this is the suspect." in told
+
+
+def test_a_bare_name_with_two_meanings_is_refused(tmp_path):
+    both = [*CRUNCHERS, daemon("cruncher.service")]
+    said = refusal("why", "cruncher", "--replay", saved(tmp_path, samples(both, both)))
+    assert "can be 'Deployment batch/cruncher' or 'cruncher.service'" in said
+
+
+def test_a_cronjobs_answer_does_not_grow_with_its_pods(tmp_path):
+    runs = [[replica(f"batch/sync-{n}", "CronJob/sync", cpu=0.5)] for n in range(300)]
+    (found,) = json.loads(why(tmp_path, runs, "cronjob/sync", "-ojson"))["nodes"]
+    assert (len(found["pods"]), found["pods_seen"], found["cpu_seconds"]) == (100, 300, 150)
 
 
 def test_shares_are_of_the_whole_wait_and_count_unlisted_replicas(tmp_path):
@@ -87,28 +124,31 @@ def test_shares_are_of_the_whole_wait_and_count_unlisted_replicas(tmp_path):
 
 def test_its_own_limit_is_an_answer(tmp_path):
     told = why(tmp_path, [[replace(checkout(), throttled_us=500_000), *CRUNCHERS]] * 10)
-    assert "UTC: its own CPU limit held it up.\n" in told
+    assert "UTC: it ran 6.0 times slower for 10 s, throttled at its own CPU limit.\n" in told
     assert "5 s throttled at its own CPU limit" in told
     assert "cruncher" not in told
 
 
-def test_nothing_is_an_answer_and_a_blip_does_not_change_it(tmp_path):
+def test_a_blip_is_no_slowdown_and_is_not_nothing(tmp_path):
     calm, blip = [checkout(), *CRUNCHERS], [checkout(behind=BEHIND_THEM), *CRUNCHERS]
     told = why(tmp_path, [calm, calm, blip, calm, calm])
-    assert "UTC: nothing on this node held it up.\n" in told
+    assert (
+        "UTC: it ran 2.6 times slower on average, waiting for a CPU, and lost 0.8 s in all.\n"
+        in told
+    )
     assert "at worst 800 ms/s" in told
 
 
 def test_a_harm_that_ended_before_the_range_is_left_out(tmp_path):
     intervals = [[checkout(behind=BEHIND_THEM), *CRUNCHERS]] * 10 + [[checkout()]] * 8
-    assert "nothing on this node" in why(tmp_path, intervals, "checkout", "--since=7s")
+    assert "UTC: nothing that was measured" in why(tmp_path, intervals, "checkout", "--since=7s")
     assert "starved" in why(tmp_path, intervals, "checkout", f"--since={START + 9:.0f}")
 
 
 def test_what_was_not_measured_is_never_an_all_clear(tmp_path):
     told = why(tmp_path, [[checkout(waited=None, blocked=None)]] * 3)
     assert "nothing that was measured held it up" in told
-    assert "Not measured: who held the CPU, throttling, memory reclaim, disk stalls." in told
+    assert "Not measured: who held the CPU; throttling; memory reclaim; disk stalls;" in told
 
 
 @pytest.mark.parametrize(

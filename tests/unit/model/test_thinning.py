@@ -85,7 +85,7 @@ def test_a_recommendation_still_sees_a_peak_of_one_interval():
 def test_stalls_that_never_lasted_do_not_become_a_harm():
     hog = pod("shop/batch", 3.6)
     stalled = [hog, daemon("kubelet.service", 0.05, behind={"pod/uid-batch": 0.9})]
-    whole = samples(*[stalled, [hog, daemon("kubelet.service", 0.05)]] * 24, seconds=5)
+    whole = samples(*[stalled, *[[hog, daemon("kubelet.service", 0.05)]] * 2] * 16, seconds=5)
     means = [whole[0], *(merged(whole[n : n + 12]) for n in range(1, 48, 12))]
     assert summary(means)["harms"], "judged again, the minutes would accuse the pod"
     assert summary(thin(whole))["harms"] == summary(whole)["harms"] == []

@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from allocwatch.agent.state import State
 from allocwatch.model.budgets.node import NodeInfo, Resources
-from allocwatch.model.report import CAUSES
+from allocwatch.model.judging.causes import HARM_CAUSES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.naming import process_of
 from allocwatch.model.samples.sample import Blocked, Waits
@@ -82,7 +82,9 @@ def test_a_workload_that_is_gone_is_still_the_culprit_by_its_name():
     blamed = culprit(replica(0), pods=3)
     series = scrape_of(judged(harms=(harm(KUBELET, "disk", culprit=blamed, at="vda"),)))
     assert values(series, "consumer_harm_ratio", "culprit") == {"Deployment batch/cruncher": 0.9}
-    assert values(series, "harm_seconds_total", "cause") == dict.fromkeys(CAUSES, 0) | {"disk": 1}
+    assert values(series, "harm_seconds_total", "cause") == dict.fromkeys(HARM_CAUSES, 0) | {
+        "disk": 1
+    }
 
 
 def test_a_crowd_of_one_cause_does_not_hide_another():

@@ -28,7 +28,7 @@ def lasting(*usages):
 def test_the_verdict_names_who_is_over_and_whom_it_hurt():
     kubelet = daemon("kubelet.service", 0.05, behind={"pod/uid-batch": 0.18})
     assert verdict(lasting(pod("shop/batch", 4.77), kubelet)) == (
-        "kubelet.service waits 180 ms/s for a CPU behind shop/batch. "
+        "kubelet.service runs 4.6 times slower: it waits 180 ms/s for a CPU behind shop/batch. "
         "Pods are 1.27 cores over Allocatable: shop/batch."
     )
 

@@ -10,7 +10,7 @@ from allocwatch.model.advice.blame import Blame, blames
 from allocwatch.model.advice.offenders import Offender, Offenders
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Reservation
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resources
-from allocwatch.model.judging.harm import STARVED_AFTER
+from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.report import Consumer, Report, total
 from allocwatch.model.samples.labels import label_of
 

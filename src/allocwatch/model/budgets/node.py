@@ -91,6 +91,8 @@ class Pod(Struct, frozen=True, kw_only=True):
     requests: Resources | None = None
     #: Container names by container id, without the runtime's prefix.
     containers: dict[str, str] = {}
+    #: Cores by container name, of those that have a limit.
+    cpu_limits: dict[str, float] = {}
     #: It has succeeded or failed, and so holds no request any more.
     finished: bool = False
     #: The kubelet's message, if it evicted this pod.

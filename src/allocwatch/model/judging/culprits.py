@@ -2,117 +2,93 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from allocwatch.model.judging.causes import Part, Stall
+from allocwatch.model.felt import MIN_SHARE
+from allocwatch.model.judging.courses import ENDS_SECONDS
+from allocwatch.model.judging.rule import Share
 from allocwatch.model.report import Contributor, Culprit
 
-#: Older evidence fades with this time constant.
-_MEMORY_SECONDS = 10
-#: A name changes, or is withdrawn, only after the evidence has been against it for this long.
-_DOUBT_SECONDS = 5
-_CLEARLY_LARGER = 1.5
-_MIN_BLAMEABLE = 0.5
-_MIN_SHARE = 0.1
+#: A name is replaced or withdrawn only when the evidence against it is this many times stronger.
+_CLEARLY = 1.5
 _MAX_CONTRIBUTORS = 10
-_FORGOTTEN_SHARE = 0.001
+_MAX_TALLIES = 200
 
 
 @dataclass
 class _Tally:
-    """Seconds of the stall that one consumer caused."""
+    """Seconds of the loss that one consumer caused, and that it is to blame for."""
 
-    #: The latest.
-    part: Part
+    latest: Share
     caused: float = 0
-    #: Only while it could be blamed, and with the unlisted pods of its workload.
-    blamed: float = 0
-    weighed: float = 0
-    blameable_for: float = 0
+    blame: float = 0
+    above_for: float = 0
 
 
 class Evidence:
-    """Who caused one victim's stall."""
+    """Who caused one victim's loss. Older evidence fades."""
 
     def __init__(self) -> None:
-        self._total = self._unlisted = 0.0
+        self._total = 0.0
         self._tallies: dict[str, _Tally] = {}
-        self._named: str | None = None
-        self._doubted = 0.0
+        self._named: _Tally | None = None
 
-    def add(self, stall: Stall, seconds: float, lull: float) -> None:
-        kept = math.exp(-(lull + seconds) / _MEMORY_SECONDS)
-        self._total = self._total * kept + stall.stalled * seconds
-        self._unlisted = self._unlisted * kept + stall.unlisted * seconds
-        least = _FORGOTTEN_SHARE * self._total
-        self._tallies = {
-            key: tally
-            for key, tally in self._tallies.items()
-            if tally.caused >= least or key == self._named
-        }
+    def add(self, rate: float, shares: Iterable[Share], seconds: float) -> None:
+        kept = math.exp(-seconds / ENDS_SECONDS)
+        self._total = self._total * kept + rate * seconds
         for tally in self._tallies.values():
             tally.caused *= kept
-            tally.blamed *= kept
-            tally.weighed *= kept
-        for part in stall.parts:
-            tally = self._tallies.setdefault(part.who.key, _Tally(part))
-            tally.part = part
-            tally.caused += part.amount * seconds
-            tally.blameable_for = tally.blameable_for + seconds if part.blameable else 0
-            if part.blameable and tally.blameable_for >= part.patience:
-                tally.blamed += (blamed := (part.amount + part.replicas) * seconds)
-                tally.weighed += blamed * part.weight
+            tally.blame *= kept
+        for share in shares:
+            tally = self._tallies.setdefault(share.who.key, _Tally(share))
+            tally.latest = share
+            tally.caused += (caused := share.share * rate * seconds)
+            tally.above_for = tally.above_for + seconds if share.above else 0
+            tally.blame += caused * share.above * (tally.above_for >= share.patience)
+        if len(self._tallies) > _MAX_TALLIES:
+            ranked = sorted(self._tallies.items(), key=lambda item: -item[1].caused)
+            self._tallies = dict(ranked[:_MAX_TALLIES])
 
-    def decide(self, seconds: float) -> None:
-        best = self._best()
-        self._doubted = self._doubted + seconds if best != self._named else 0
-        if self._named is None or self._doubted >= _DOUBT_SECONDS:
-            self._named, self._doubted = best, 0
-
-    def _groups(self) -> dict[str, dict[str, _Tally]]:
-        groups: dict[str, dict[str, _Tally]] = defaultdict(dict)
-        for key, tally in self._tallies.items():
-            groups[tally.part.who.group][key] = tally
+    def _groups(self) -> dict[str, list[_Tally]]:
+        groups: dict[str, list[_Tally]] = defaultdict(list)
+        for tally in self._tallies.values():
+            groups[tally.latest.who.group].append(tally)
         return groups
 
-    def _named_group(self) -> str | None:
-        return self._named and self._tallies[self._named].part.who.group
-
-    def _best(self) -> str | None:
-        blamed = sum(tally.blamed for tally in self._tallies.values())
-        if not blamed or blamed + self._unlisted < _MIN_BLAMEABLE * self._total:
+    def decide(self) -> Culprit | None:
+        groups, named = self._groups(), self._named.latest.who if self._named else None
+        blames = {group: sum(each.blame for each in pods) for group, pods in groups.items()}
+        if not self._total:
             return None
-        groups = self._groups()
-        weights = {g: sum(each.weighed for each in pods.values()) for g, pods in groups.items()}
-        pods = groups[_unless_close(weights, self._named_group())]
-        return _unless_close({key: tally.blamed for key, tally in pods.items()}, self._named)
-
-    def culprit(self) -> Culprit | None:
-        if self._named is None:
+        # "" is nobody, who must be beaten like anyone else.
+        group = _unless_close(blames | {"": MIN_SHARE * self._total}, named.group if named else "")
+        if not group:
+            self._named = None
             return None
-        part = self._tallies[self._named].part
-        blamed = [tally.blamed for tally in self._groups()[part.who.group].values()]
+        pods = {each.latest.who.key: each.blame for each in groups[group]}
+        self._named = self._tallies[_unless_close(pods, named.key if named else "")]
+        blamed = sum(blame >= MIN_SHARE * max(pods.values()) for blame in pods.values())
         return Culprit(
-            share=self._share(sum(blamed)),
-            pods=max(sum(each >= _MIN_SHARE * max(blamed) for each in blamed), part.pods),
-            estimated=part.estimated,
-            **part.who.identity(),
+            share=self._share(sum(each.caused for each in groups[group])),
+            pods=max(blamed, self._named.latest.pods),
+            estimated=self._named.latest.who.cpu.estimated,
+            **self._named.latest.who.identity(),
         )
 
     def contributors(self) -> tuple[Contributor, ...]:
         listed = [
             tally
-            for group, pods in self._groups().items()
-            if group == self._named_group()
-            or sum(each.caused for each in pods.values()) >= _MIN_SHARE * self._total
-            for tally in pods.values()
+            for pods in self._groups().values()
+            if self._named in pods or sum(each.caused for each in pods) >= MIN_SHARE * self._total
+            for tally in pods
         ]
         listed.sort(key=lambda tally: -tally.caused)
         return tuple(
             Contributor(
                 share=self._share(tally.caused),
-                estimated=tally.part.estimated,
-                **tally.part.who.identity(),
+                estimated=tally.latest.who.cpu.estimated,
+                **tally.latest.who.identity(),
             )
             for tally in listed[:_MAX_CONTRIBUTORS]
         )
@@ -121,8 +97,8 @@ class Evidence:
         return round(min(1, amount / self._total), 3)
 
 
-def _unless_close(amounts: dict[str, float], present: str | None) -> str:
-    """The largest, unless the present one is nearly as large."""
-    largest = max(amounts, key=lambda name: amounts[name])
-    close = present in amounts and amounts[present or ""] * _CLEARLY_LARGER >= amounts[largest]
+def _unless_close(amounts: dict[str, float], present: str) -> str:
+    """The largest, unless somebody is named at present and is nearly as large."""
+    largest = max(amounts, key=amounts.__getitem__)
+    close = present in amounts and amounts[present] * _CLEARLY >= amounts[largest]
     return present if present and close else largest

@@ -1,7 +1,7 @@
 """Gives each incident its context, its suspect and its story."""
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import structs
@@ -19,20 +19,18 @@ _MAX_SUSPECTS = 3
 _INCIDENT_LAG_SECONDS = 2
 _STORY_SECONDS = 30
 #: An eviction's status can come long after the pod has gone.
-_STORAGE_SECONDS = 600
+_EVICTION_LAG_SECONDS = 600
 #: Room is only an estimate, so less of it than this part of the limit needs no explaining.
 _MIN_UNSEEN = 0.05
 
 
-class Snapshot(NamedTuple):
+class Moment(NamedTuple):
     report: Report
     limits: list[Limit]
     growth: Growth
     clock: float
     #: The wall time at which its last memory figure had been read.
     read_by: float
-    #: If the report lacks consumers, this makes one that has all.
-    whole: Callable[[], Report] | None = None
 
 
 class _Story(NamedTuple):
@@ -46,20 +44,23 @@ class _Story(NamedTuple):
 class Explainer:
     def __init__(self, suspects: Suspects) -> None:
         self._suspects = suspects
-        self._recent: deque[Snapshot] = deque()
+        self._recent: deque[Moment] = deque()
+        #: The latest at which headroom was low.
+        self._low: Moment | None = None
         self._stories: dict[object, _Story] = {}
         #: By UID: the most storage that a pod held, and when it was last seen.
         self._storage: dict[str | None, tuple[float, float]] = {}
 
-    def remember(self, snapshot: Snapshot, sample: Sample) -> None:
-        recent, report, clock = self._recent, snapshot.report, snapshot.clock
-        recent.append(snapshot)
+    def remember(self, moment: Moment, sample: Sample) -> None:
+        recent, report, clock = self._recent, moment.report, moment.clock
+        recent.append(moment)
+        self._low = moment if report.machine.headroom.low else self._low
         # A late sample can have read memory after a kill that the next one reports.
         while len(recent) > 2 and not (
             0 <= report.time - recent[1].read_by < _INCIDENT_LAG_SECONDS
         ):
             recent.popleft()
-        held = {uid: s for uid, s in self._storage.items() if clock - s[1] < _STORAGE_SECONDS}
+        held = {uid: s for uid, s in self._storage.items() if clock - s[1] < _EVICTION_LAG_SECONDS}
         for usage in sample.consumers.values():
             if used := usage.storage:
                 old = held.get(uid := usage.who.uid)
@@ -69,8 +70,10 @@ class Explainer:
     def explain(self, incident: Incident, after: Report) -> Incident:
         """The victim is often not the cause, so look at who stood out just before."""
         before = next((s for s in reversed(self._recent) if s.read_by <= incident.time), None)
-        if before and before.whole:
-            before = before._replace(report=before.whole())
+        # The kubelet reports an eviction once the pod has gone, and its memory with it.
+        if incident.kind == "eviction" and (low := self._low):
+            lately = 0 <= incident.time - low.report.time < _EVICTION_LAG_SECONDS
+            before = low if lately and _shows_the_cause(low.report, incident) else before
         limit = None
         if before and _shows_the_cause(before.report, incident):
             members = _under_limit(before.report, incident)
@@ -88,7 +91,7 @@ class Explainer:
         return self._in_story(incident, limit)
 
     def _suspect(
-        self, incident: Incident, before: Snapshot, after: Report, limit: Limit
+        self, incident: Incident, before: Moment, after: Report, limit: Limit
     ) -> MemorySuspect | None:
         members = {each.key: each for each in _under_limit(before.report, incident)}
         unseen: dict[str, float] = {}
@@ -121,10 +124,8 @@ class Explainer:
         ended = bool(suspect and suspect.group in killed)
         self._stories[key] = _Story(began, now, suspect, ended or bool(story and story.ended))
         if suspect and ended:
-            self._suspects.forget(suspect.group)
-        elif incident.scope and not incident.shared:
-            for group in killed:
-                self._suspects.forget(group)
+            victims = (who for victim in incident.victims if (who := victim.who))
+            self._suspects.forget(who.key for who in victims if who.group == suspect.group)
         return structs.replace(incident, story=began, suspect=suspect)
 
 
@@ -146,7 +147,7 @@ def _is_for_storage(eviction: Incident) -> bool:
     return any(word in (eviction.message or "").lower() for word in ("storage", "emptydir"))
 
 
-def _limit(before: Snapshot, incident: Incident, members: Sequence[Consumer]) -> Limit | None:
+def _limit(before: Moment, incident: Incident, members: Sequence[Consumer]) -> Limit | None:
     """None if it was not a shared one."""
     if incident.kind == "eviction":
         return next((each for each in before.limits if "kubepods" in each.slices), None)
@@ -155,7 +156,8 @@ def _limit(before: Snapshot, incident: Incident, members: Sequence[Consumer]) ->
         return next((each for each in before.limits if each.name == "node" and each.tight), None)
     if not incident.shared:
         return None
-    full = Limit(str(incident.scope), SLICES, sum(map(held_by, members)), 0)
+    capacity = before.report.node.capacity.memory if incident.scope == "node" else None
+    full = Limit(str(incident.scope), SLICES, capacity or sum(map(held_by, members)), 0)
     if incident.scope == "slice":
         daemons = (each for each in before.limits if "kubepods" not in each.slices)
         return next((each for each in daemons if all(map(each.covers, members))), full)
@@ -164,7 +166,7 @@ def _limit(before: Snapshot, incident: Incident, members: Sequence[Consumer]) ->
 
 def _unseen(
     incident: Incident,
-    before: Snapshot,
+    before: Moment,
     members: dict[str, Consumer],
     later: dict[str, Consumer],
     limit: Limit,

@@ -2,24 +2,27 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from allocwatch.model.measuring.growth import NOISE, Growth
+from allocwatch.model.felt import MIN_SHARE
+from allocwatch.model.measuring.growth import NOISE, WINDOWS, Growth
 from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.sample import Sample
 
-#: The growth that tipped a limit is the last fiftieth of it, and at least that of the last 10 s.
+#: The growth that tipped a limit is the last fiftieth of it, or as much as there was.
 _LAST_PART = 0.02
-_MIN_SECONDS = 10
-#: Whoever grew then counts with its earlier growth too, up to this many times as much. So a small
+#: Less than this part of a limit tips nothing: sizes drift by as much.
+_DRIFT = 0.001
+#: Growth in that time counts with the growth before it, up to this many times as much. So a small
 #: newcomer does not hide a long leak, and a large pod's drift does not stand for its start.
 _MAX_CREDIT = 10
 #: Growing back to a level of the last five minutes, as after a restart or a collection, is none.
-_HIGH_WATER_SECONDS = 300
-_CLEARLY_FURTHEST = 0.75
+HIGH_WATER_SECONDS = 300
+#: With less past than that, a suspect must hold this much of all that is above requests.
+_NEARLY_ALL = 0.75
 
 
 class Weighed(NamedTuple):
@@ -49,32 +52,37 @@ def excess_of(consumer: Consumer, used: float, beside_pods: bool) -> float:
 
 
 class Suspects:
-    """Remembers what everyone held over the last hour."""
+    """Remembers what everyone held over the last hour of a run."""
 
-    def __init__(self) -> None:
+    def __init__(self, first: Sample) -> None:
         self._growth = Growth()
-        self._clock = 0.0
+        self._clock = self._first = first.monotonic
+        #: The collector saw more of this run than is at hand, and may have judged otherwise.
+        self._is_cut = first.since is not None or first.time - first.started > WINDOWS[0]
         #: The workload of each pod that has one.
         self._workloads: dict[str, str] = {}
-        #: By group: when it was killed for its own growth, so that what it held before is void.
-        self._killed: dict[str, float] = {}
+        #: By key: when it was killed for its own growth, and what it held just after.
+        self._killed: dict[str, tuple[float, float | None]] = {}
 
-    def add(self, clock: float, sample: Sample) -> None:
-        if clock // _HIGH_WATER_SECONDS != self._clock // _HIGH_WATER_SECONDS:
+    def add(self, sample: Sample) -> None:
+        clock = sample.monotonic
+        if clock // HIGH_WATER_SECONDS != self._clock // HIGH_WATER_SECONDS:
             known = {key for _, held in self._growth.moments() for key in held}
             self._workloads = {key: each for key, each in self._workloads.items() if key in known}
-            self._killed = {g: at for g, at in self._killed.items() if clock - at < 3600}
+            self._killed = {k: e for k, e in self._killed.items() if clock - e[0] < WINDOWS[-1]}
         self._clock = clock
         held = {}
         for key, usage in sample.consumers.items():
-            memory = usage.memory
-            held[key] = memory.anon + (memory.kernel or 0) if memory else 0
+            held[key] = usage.memory.unreclaimable if usage.memory else 0
             if key not in self._workloads and usage.who.workload:
                 self._workloads[key] = usage.who.group
+        for key, (at, left) in self._killed.items():
+            self._killed[key] = at, held.get(key, 0) if left is None else left
         self._growth = self._growth.add(clock, held)
 
-    def forget(self, group: str) -> None:
-        self._killed[group] = self._clock
+    def forget(self, keys: Iterable[str]) -> None:
+        """What these lost in a kill is no high water: if they grow again, they leak again."""
+        self._killed |= dict.fromkeys(keys, (self._clock, None))
 
     def weigh(
         self,
@@ -85,47 +93,50 @@ class Suspects:
         clock: float | None = None,
         unseen: Mapping[str, float] | None = None,
         within: float = math.inf,
-        at_least: float | None = None,
         ahead: float = 0,
     ) -> list[Weighed]:
         """Those above their request who grew into the shortage, or else who is furthest above.
 
         `clock` is the report's, if it is not the latest. `unseen` is growth since then by key,
         and under "" what is known of nobody. With `within`, only growth in so many seconds counts.
-        Less growth than `at_least` names nobody; by default that is a small part of the limit.
-        One who would be above its request after `ahead` more bytes counts as being above it.
+        A daemon that would be over the reservations after `ahead` more bytes counts as over them.
         """
         now, unseen = self._clock if clock is None else clock, unseen or {}
         holdings = _holdings(report, members, unseen, ahead)
         moments = [(at, held) for at, held in self._growth.moments() if at <= now]
         ages = [now - at for at, _ in moments]
-        gains = self._gains(holdings, moments)
-        unknown, last_part = unseen.get("", 0), max(_LAST_PART * limit.size, 4 * NOISE)
-        at_least = at_least or last_part / 4
-        enough = max(last_part, at_least)
-
-        def tipping(place: int) -> dict[str, float]:
-            found = {g: min(each[place], holdings[g].excess) for g, each in gains.items()}
-            return {group: gain for group, gain in found.items() if gain >= NOISE}
-
+        gains, unknown = self._gains(holdings, moments), unseen.get("", 0)
         recent: dict[str, float] = {}
-        for place in (p for p in reversed(range(len(ages))) if ages[p] <= within):
-            recent = tipping(place)
-            if ages[place] >= _MIN_SECONDS and sum(recent.values()) + unknown >= enough:
+        everyones = tipping = 0.0
+        for place in reversed(range(len(ages))):
+            grown = {group: each[place] for group, each in gains.items() if each[place] >= NOISE}
+            recent = {g: min(n, holdings[g].excess) for g, n in grown.items() if holdings[g].excess}
+            everyones, tipping = sum(grown.values()), sum(recent.values()) + unknown
+            enough = ages[place] >= WINDOWS[0] and tipping >= _LAST_PART * limit.size
+            if enough or ages[place] >= within:
                 break
-        weighed = []
-        if sum(recent.values()) + unknown >= at_least:
+        weighed, in_doubt = [], self._is_cut
+        if tipping >= max(_DRIFT * limit.size, MIN_SHARE * everyones):
             for group, gain in recent.items():
-                holding, grown = holdings[group], max(gains[group])
+                holding, most = holdings[group], max(gains[group])
                 seconds = min(
-                    a for a, g in zip(ages, gains[group], strict=True) if g >= grown - NOISE
+                    a for a, g in zip(ages, gains[group], strict=True) if g >= most - NOISE
                 )
-                weight = min(holding.excess, grown, _MAX_CREDIT * gain)
-                weighed.append((weight, _suspect(holding, grown, seconds)))
+                weight = min(holding.excess, most, _MAX_CREDIT * gain)
+                weighed.append((weight, _suspect(holding, most, seconds)))
         elif within == math.inf:
-            weighed = _furthest_above(holdings, seen=max(ages, default=0))
+            in_doubt = True
+            large = (
+                h for h in holdings.values() if h.excess >= max(NOISE, _LAST_PART * limit.size)
+            )
+            weighed = [(each.excess, _suspect(each, each.excess)) for each in large]
         total = sum(weight for weight, _ in weighed) + unknown
         weighed.sort(key=lambda entry: -entry[0])
+        if weighed and in_doubt and now - self._first < HIGH_WATER_SECONDS:
+            # Any of the large ones may be who grew just before.
+            theirs = holdings[weighed[0][1].group].excess
+            if theirs < _NEARLY_ALL * sum(each.excess for each in holdings.values()):
+                return []
         return [Weighed(suspect, weight / total) for weight, suspect in weighed]
 
     def _gains(
@@ -137,23 +148,24 @@ class Suspects:
             keys[group].append(key)
         gains = {}
         for group, holding in holdings.items():
-            own, killed = keys.get(group) or [group], self._killed.get(group, -1)
-            levels = [
-                (at, sum([held.get(key, 0) for key in own]) if at > killed else 0)
-                for at, held in moments
-            ]
+            own = keys.get(group) or [group]
+            levels = [(at, sum([self._level(k, at, held) for k in own])) for at, held in moments]
             if any(holding.held - level >= NOISE for _, level in levels):
                 gains[group] = [
-                    holding.held - max(n for t, n in levels if 0 <= at - t <= _HIGH_WATER_SECONDS)
+                    holding.held - max(n for t, n in levels if 0 <= at - t <= HIGH_WATER_SECONDS)
                     for at, _ in levels
                 ]
         return gains
+
+    def _level(self, key: str, at: float, held: Mapping[str, float]) -> float:
+        killed, left = self._killed.get(key, (-math.inf, None))
+        return min(held.get(key, 0), left or 0) if at <= killed else held.get(key, 0)
 
 
 def _holdings(
     report: Report, members: Sequence[Consumer], unseen: Mapping[str, float], ahead: float
 ) -> dict[str, _Holding]:
-    """By group, of those that are above their request."""
+    """By group."""
     beside_pods = any(each.kind == "pod" for each in members)
     daemons = report.daemons("memory")
     spare = max(0, (daemons.budget or 0) - (daemons.used or 0)) if beside_pods else 0
@@ -162,27 +174,16 @@ def _holdings(
         if each.kind != "other":
             held, more = held_by(each), unseen.get(each.key, 0)
             excess = excess_of(each, held, beside_pods)
-            excess += more + ahead if each.kind == "pod" else max(0, more + ahead - spare)
-            groups[each.group].append((max(0, excess), held + more, each))
+            excess += more if each.kind == "pod" else max(0, more + ahead - spare)
+            groups[each.group].append((excess if excess >= NOISE else 0, held + more, each))
     return {
         group: _Holding(
             [each for over, _, each in sorted(pods, key=lambda pod: -pod[0]) if over],
             held=sum(pod[1] for pod in pods),
-            excess=excess,
+            excess=sum(pod[0] for pod in pods),
         )
         for group, pods in groups.items()
-        if (excess := sum(pod[0] for pod in pods)) >= NOISE
     }
-
-
-def _furthest_above(
-    holdings: Mapping[str, _Holding], seen: float
-) -> list[tuple[float, MemorySuspect]]:
-    """After only a few `seen` seconds, any of the large ones may be who grew just before them."""
-    excess = [each.excess for each in holdings.values()]
-    if seen < _HIGH_WATER_SECONDS and max(excess, default=0) < _CLEARLY_FURTHEST * sum(excess):
-        return []
-    return [(each.excess, _suspect(each, each.excess)) for each in holdings.values()]
 
 
 def _suspect(holding: _Holding, bytes_: float, seconds: float | None = None) -> MemorySuspect:
@@ -199,5 +200,6 @@ def _suspect(holding: _Holding, bytes_: float, seconds: float | None = None) -> 
 
 
 def first_suspect(weighed: Sequence[Weighed]) -> MemorySuspect | None:
-    """Weak evidence names nobody."""
-    return weighed[0].suspect if sum(each.share for each in weighed) >= 0.5 else None
+    """Weak evidence names nobody: most of it is nobody's, or it is spread over many."""
+    known = sum(each.share for each in weighed)
+    return weighed[0].suspect if 2 * known >= 1 and weighed[0].share >= MIN_SHARE else None

@@ -6,7 +6,7 @@ from typing import get_args
 
 from msgspec import structs
 
-from allocwatch.model.judging.suspects import Suspects, first_suspect
+from allocwatch.model.judging.suspects import HIGH_WATER_SECONDS, Suspects, first_suspect
 from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Headroom, Report, Trend, Until
 
@@ -14,9 +14,6 @@ from allocwatch.model.report import Headroom, Report, Trend, Until
 _WINDOW_SECONDS = 45
 _PARTS = 3
 _HORIZON_SECONDS = 600
-#: Only growth this recent explains headroom that is falling, and headroom that is low.
-_FALLING_SECONDS = _WINDOW_SECONDS / _PARTS
-_LOW_SECONDS = 300
 
 
 class Trends:
@@ -42,8 +39,7 @@ class Trends:
                 report,
                 [each for each in report.consumers if limit.covers(each)],
                 limit,
-                within=_FALLING_SECONDS if trend else _LOW_SECONDS,
-                at_least=trend.bytes_per_second * _FALLING_SECONDS / 3 if trend else None,
+                within=_WINDOW_SECONDS / _PARTS if trend else HIGH_WATER_SECONDS,
                 ahead=trend.bytes_per_second * trend.seconds_left if trend else 0,
             )
             suspect = first_suspect(weighed)

@@ -55,19 +55,3 @@ def _ranked(sample: Sample, parts: dict[str, float]) -> tuple[BurstPart, ...]:
         who = sample.consumers[key].who if key in sample.consumers else OVERCOMMITTED
         ranked.append(BurstPart(core_seconds=core_seconds, **who.identity()))
     return tuple(ranked)
-
-
-def pods_burst(sample: Sample, budgeted: Sequence[Slice]) -> dict[Slice, Burst]:
-    """The pods' peak and time over, without the work of saying whose they were."""
-    readings, budget = sample.slices.get("kubepods"), sample.node.allocatable.cpu
-    if not (readings and readings.bins_ms):
-        return {}
-    seconds = None
-    if "kubepods" in budgeted and budget is not None:
-        seconds = 0.0
-        for run in (run for run in sample.spells if run.pool == "pods"):
-            length = run.bins * BIN_SECONDS
-            seconds += length * (sum([ms / 1000 / length for ms in run.cpu_ms.values()]) > budget)
-        seconds = round(seconds, 1)
-    peak = max(readings.bins_ms) / _BIN_MS
-    return {"kubepods": Burst(peak=peak, seconds_over=seconds, core_seconds=None)}

@@ -25,7 +25,9 @@ class Growth(Struct, frozen=True):
         for window in WINDOWS:
             old = self.points.get(window, ())
             kept = tuple(point for point in old if clock - point[0] <= window) or old[-1:]
-            due = not kept or clock - kept[-1][0] >= window / _POINTS_PER_WINDOW
+            # By the clock, so that the moments do not depend on where a reading begins.
+            step = window / _POINTS_PER_WINDOW
+            due = not kept or clock // step != kept[-1][0] // step
             points[window] = (*kept, (clock, used)) if due else kept
         return Growth(points)
 

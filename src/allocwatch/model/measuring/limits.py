@@ -6,7 +6,7 @@ from allocwatch.model.samples.consumer_id import SLICES, ConsumerId, Slice
 from allocwatch.model.samples.sample import Sample
 
 #: With less room than this, programs and their files can be pushing each other out.
-_TIGHT = 0.2
+_TIGHT = 0.1
 
 
 class Limit(NamedTuple):

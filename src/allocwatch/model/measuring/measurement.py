@@ -1,12 +1,12 @@
 """Two samples in, one measured interval out."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import structs
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.measuring.bursts import bursts, pods_burst
+from allocwatch.model.measuring.bursts import bursts
 from allocwatch.model.measuring.claims import attribute_by_slice, budget
 from allocwatch.model.measuring.headroom import (
     eviction_margins,
@@ -39,7 +39,7 @@ _BySlice = dict[Slice, dict[str, float]]
 
 def measure(previous: Sample, current: Sample) -> Report:
     """Use, overrun and stalls, with no harm yet. `current` is the later sample of one run."""
-    return Measurement(previous, current).report()
+    return _Measurement(previous, current).report()
 
 
 def memory_used(usage: Usage) -> int | None:
@@ -49,7 +49,7 @@ def memory_used(usage: Usage) -> int | None:
     return usage.memory.working_set if usage.who.slice == "kubepods" else usage.memory.unreclaimable
 
 
-class Measurement:
+class _Measurement:
     """Two samples of one run. `readings` has each resource's known figures, by consumer key."""
 
     def __init__(self, previous: Sample, current: Sample) -> None:
@@ -111,19 +111,13 @@ class Measurement:
             return None, None, None
         return tuple(map(self._rate, structs.astuple(now), structs.astuple(before)))
 
-    def report(self, only: Container[str] | None = None) -> Report:
-        """With `only`, it has those consumers alone, and nothing that takes all to work out."""
+    def report(self) -> Report:
         current = self.current
-        consumers = [
-            self._consumer(key, usage, holders=only is None)
-            for key, usage in current.consumers.items()
-            if only is None or key in only
-        ]
+        consumers = [self._consumer(key, usage) for key, usage in current.consumers.items()]
         if any(OVERCOMMITTED.key in split.parts for split in self.split.values()):
             consumers.append(self._overcommitted())
         tasks_cores, irq, steal = self._machine_cores()
-        burst = (bursts if only is None else pods_burst)(current, list(self.split["cpu"].overruns))
-        members = consumers if only is None else []
+        burst = bursts(current, list(self.split["cpu"].overruns))
         stall = (current.machine.memory_stall_us, self.previous.machine.memory_stall_us)
         return Report(
             time=current.time,
@@ -132,7 +126,7 @@ class Measurement:
             demo=current.demo,
             node=current.node,
             slices={
-                name: self._slice(name, [c for c in members if c.slice == name], burst.get(name))
+                name: self._slice(name, [c for c in consumers if c.slice == name], burst.get(name))
                 for name in SLICES
             },
             consumers=tuple(consumers),
@@ -174,9 +168,9 @@ class Measurement:
 
     # Fields are spelled out below, since passing them as `**fields` takes three times as long.
 
-    def _consumer(self, key: str, usage: Usage, holders: bool) -> Consumer:
+    def _consumer(self, key: str, usage: Usage) -> Consumer:
         who, memory, requests = usage.who, usage.memory, usage.requests
-        cpu = self._cpu(key, usage, holders)
+        cpu = self._cpu(key, usage)
         used, part, above = self._claim(key, usage, "memory", requests.memory)
         return Consumer(
             slice=who.slice,
@@ -204,7 +198,7 @@ class Measurement:
             pid=self._plain(key, usage, "pid", requests.pid),
         )
 
-    def _cpu(self, key: str, usage: Usage, holders: bool) -> CpuClaim:
+    def _cpu(self, key: str, usage: Usage) -> CpuClaim:
         before, microseconds = self.previous.consumers.get(key), self.microseconds
         used, part, above = self._claim(key, usage, "cpu", usage.requests.cpu)
         waited = self._rate(usage.waited_us, before.waited_us if before else 0)
@@ -216,7 +210,7 @@ class Measurement:
             estimated=usage.estimated,
             waited=waited,
             throttled=self._rate(usage.throttled_us, before.throttled_us if before else 0),
-            delayed_by=self._delays(usage) if holders else (),
+            delayed_by=self._delays(usage),
             starved=None if used is None or waited is None else False,
             containers={name: us / microseconds for name, us in usage.containers_us.items()},
         )

@@ -1,4 +1,4 @@
-"""What each consumer lost in one interval, by cause. Whether that is harm is for causes.py."""
+"""What each consumer lost in one interval, by cause. What that comes to is for judging/."""
 
 from allocwatch.model.measuring.limits import shared_limits
 from allocwatch.model.report import DiskReport, Stalls

@@ -88,6 +88,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     story: float | None = None
     #: For an eviction: the most ephemeral storage that the pod was seen to hold.
     storage_held: float | None = None
+    #: In a summary, the latest of a long loop of kills stands for so many.
+    count: int = 1
 
     @property
     def shared(self) -> bool:

@@ -20,6 +20,7 @@ Source = Literal["bpf", "cgroupfs"]
 #: The decoder holds a recording to these bounds, at almost no cost.
 Int64 = Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)]
 Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Positive = Annotated[float, Meta(gt=0, le=2**63)]
 
 BIN_SECONDS = 0.1
 #: Holders kept for each waiter, so that a sample does not grow with the square of the pods.
@@ -94,6 +95,8 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     requests: Resources = Resources()
     #: The requests were not read from a pod spec.
     estimated: bool = False
+    #: Cores by container name, for a pod that has been throttled.
+    cpu_limits: dict[str, Positive] = {}
     cpu_us: Count | None = None
     waited_us: Count | None = None
     throttled_us: Count | None = None
@@ -170,6 +173,8 @@ class Disk(Struct, frozen=True, kw_only=True):
     completed: DiskLoad
     #: What was asked of it, by consumer key, or by "" where the owner is not known.
     loads: dict[str, DiskLoad] = {}
+    #: Seconds that a request takes when there is no queue, once the collector has seen that.
+    unloaded: Positive | None = None
 
 
 class CpuTimes(Struct, frozen=True, array_like=True):
@@ -219,6 +224,8 @@ class Sample(Struct, frozen=True, kw_only=True):
     started: float
     source: Source
     demo: bool = False
+    #: It is from before the time that was asked for: judged, so that the rest is, but not shown.
+    past: bool = False
     node: NodeInfo = NodeInfo()
     #: By `ConsumerId.key`.
     consumers: dict[str, Usage] = {}

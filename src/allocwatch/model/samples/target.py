@@ -1,4 +1,4 @@
-"""A pod or a workload, as a user names it to kubectl or copies it from a report."""
+"""A pod, a workload or a daemon, as a user names it to kubectl or copies it from a report."""
 
 import re
 from typing import NamedTuple, Protocol
@@ -21,6 +21,7 @@ _KINDS = {
     for kind, short in _SHORT_NAMES.items()
     for spelling in (short, kind.lower(), f"{kind.lower()}s")
 }
+_UNIT = re.compile(r"[\w@:.\\/-]{1,250}\.(service|scope|slice)|/[\w@:.\\/-]{1,250}")
 _NAME = re.compile(r"[a-z0-9][a-z0-9.-]{0,252}")
 
 
@@ -44,9 +45,24 @@ class Target(NamedTuple):
     @property
     def title(self) -> str:
         name = f"{self.namespace}/{self.name}" if self.namespace else self.name
-        return name if self.kind == "Pod" else f"{self.kind} {name}"
+        return name if self.kind in ("Pod", "Daemon") else f"{self.kind} {name}"
+
+    def meaning(self, who: NamedPod) -> "Target | None":
+        """What is meant, if this one is. A bare name can also be a workload's or a unit's."""
+        if self.matches(who):
+            return self._replace(namespace=who.namespace)
+        if self.kind != "Pod":
+            return None
+        if not who.uid:
+            unit = who.name.removesuffix(".service").rpartition("/")[2]
+            return Target("Daemon", who.name) if unit == self.name != "other" else None
+        kind, _, name = (who.workload or "").partition("/")
+        alike = name == self.name and self.namespace in (None, who.namespace)
+        return Target(kind, name, who.namespace) if alike else None
 
     def matches(self, pod: NamedPod) -> bool:
+        if self.kind == "Daemon":
+            return not pod.uid and pod.name == self.name
         if not pod.uid or self.namespace not in (None, pod.namespace):
             return False
         if self.kind == "Pod":
@@ -60,14 +76,16 @@ class Target(NamedTuple):
 
 
 def parse_target(text: str, namespace: str | None = None) -> Target:
-    """POD, TYPE/NAME, NAMESPACE/POD, or "Deployment NAMESPACE/NAME" as reports print it."""
+    """POD, TYPE/NAME, NAMESPACE/POD, UNIT, or "Deployment NAMESPACE/NAME" as reports print it."""
+    if _UNIT.fullmatch(unit := text.strip()) and (unit[0] == "/" or "/" not in unit):
+        return Target("Daemon", unit)
     *before, name = re.split(r"/|\s+", text.strip().lower())
     kind = _KINDS.get(re.sub(r"(\.v1)?\.(apps|batch)$", "", before[0])) if before else None
     before = before[1:] if kind else before
     if len(before) > 1 or not all(map(_NAME.fullmatch, (*before, name))):
         raise UserError(
-            f"{text[:80]!r} is not a pod or a workload. Give POD, NAMESPACE/POD, or TYPE/NAME "
-            "such as deploy/web."
+            f"{text[:80]!r} is not a pod or a workload. Give POD, NAMESPACE/POD, TYPE/NAME "
+            "such as deploy/web, or a unit such as containerd.service."
         )
     if before and namespace not in (None, before[0]):
         raise UserError(

@@ -1,7 +1,7 @@
 """Use against budget over time, in a bounded number of points however long the time is."""
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Literal, get_args
 
 from msgspec import Struct
@@ -9,7 +9,6 @@ from msgspec import Struct
 from allocwatch.model.budgets.node import Resource
 from allocwatch.model.report import Report, Share
 from allocwatch.model.samples.consumer_id import ConsumerId
-from allocwatch.model.samples.sample import Sample
 
 #: The three slices, and both daemon slices against the sum of their reservations.
 Track = Literal["kubepods", "daemons", "kube", "system"]
@@ -61,20 +60,13 @@ def share_of(report: Report, track: Track, resource: Resource) -> Share:
     return report.daemons(resource) if track == "daemons" else report.slices[track].of(resource)
 
 
-def users_of(
-    sample: Sample, use: Mapping[str, float], track: Track, resource: Resource
-) -> list[User]:
-    """The largest by their `use`, for the tracks that are set against a budget of their own."""
+def users_of(report: Report, track: Track, resource: Resource) -> list[User]:
+    """The largest, for the tracks that are set against a budget of their own."""
     if track not in ("kubepods", "daemons") or resource == "pid":
         return []
-    pods = track == "kubepods"
-    return _largest(
-        [
-            (who, used)
-            for key, used in use.items()
-            if used and ((who := sample.consumers[key].who).slice == "kubepods") == pods
-        ]
-    )
+    members = (c for c in report.consumers if (c.slice == "kubepods") == (track == "kubepods"))
+    largest = _largest([(c, used) for c in members if (used := c.of(resource).used)])
+    return [(who.bare(), used) for who, used in largest]
 
 
 def _largest(users: Sequence[User]) -> list[User]:

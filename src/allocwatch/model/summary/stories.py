@@ -16,6 +16,10 @@ class Story(Struct, frozen=True):
         return self.incidents[0]
 
     @property
+    def count(self) -> int:
+        return sum(each.count for each in self.incidents)
+
+    @property
     def victims(self) -> list[Process]:
         return [victim for incident in self.incidents for victim in incident.victims]
 

@@ -1,16 +1,17 @@
 """Sums up a recording sample by sample, in memory that does not grow with its length."""
 
 from collections import Counter
-from collections.abc import Callable
-from typing import Generic, TypeVar
+from collections.abc import Sequence
 
 from msgspec import structs
 
 from allocwatch.model.budgets.node import RESOURCES
+from allocwatch.model.felt import Spell, slowed_by
 from allocwatch.model.report import Headroom, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample, Source
+from allocwatch.model.summary.gravest import MAX_LISTED, Gravest, Kills
 from allocwatch.model.summary.series import TRACKS, Series, share_of, users_of
 from allocwatch.model.summary.summary import (
     Blamed,
@@ -28,45 +29,19 @@ from allocwatch.model.summary.troubles import Troubles
 from allocwatch.model.thinning import intervals
 from allocwatch.model.timeline import Timeline
 from allocwatch.model.totals.episodes import Episode
+from allocwatch.model.totals.ledger import Ledger
 
-MAX_LISTED = 500
 _MAX_NOTES = 50
 _MAX_WAITS = 3
 #: A node that is out of memory is not sampled, and the kubelet is slow to report an eviction.
 _KILL_LAG_SECONDS = 60
 #: Seconds per second. Most pods with a CPU limit are throttled a little.
 _MIN_OWN_STALL = 0.1
-T = TypeVar("T")
-
-
-class _Gravest(Generic[T]):
-    def __init__(self, gravity: Callable[[T], tuple[float, ...]]) -> None:
-        self._gravity = gravity
-        self._items: list[T] = []
-        self._seen = 0
-
-    def add(self, item: T) -> None:
-        self._seen += 1
-        self._items.append(item)
-        if len(self._items) >= 2 * MAX_LISTED:
-            self._items = self.kept()
-
-    def kept(self) -> list[T]:
-        return sorted(self._items, key=self._gravity, reverse=True)[:MAX_LISTED]
-
-    @property
-    def omitted(self) -> int:
-        return max(0, self._seen - MAX_LISTED)
 
 
 def episode_gravity(episode: Overrun) -> tuple[float, ...]:
     """Harm, then what cannot be borrowed, then length."""
     return (episode.verdict == "harm", episode.verdict != "borrowing", episode.length)
-
-
-def incident_gravity(incident: Incident) -> tuple[float, ...]:
-    """A storm of kills at containers' own limits must not push out one at the node's."""
-    return (incident.grave, -incident.time)
 
 
 def led_to(episode: Overrun, incident: Incident) -> bool:
@@ -80,29 +55,38 @@ def led_to(episode: Overrun, incident: Incident) -> bool:
     return False
 
 
-def _with_kills(episode: Overrun, incidents: list[Incident]) -> Overrun:
+def _with_kills(episode: Overrun, incidents: Sequence[Incident]) -> Overrun:
     victims = (v.who for each in incidents if led_to(episode, each) for v in each.victims)
     killed = tuple(dict.fromkeys(filter(None, victims)))
     return structs.replace(episode, verdict="harm", killed=killed) if killed else episode
+
+
+def _with_slowed(episode: Overrun, spells: Sequence[Spell]) -> Overrun:
+    if episode.resource != "cpu":
+        return episode
+    end, over = episode.start + episode.length, {each.group for each in episode.consumers}
+    meanwhile = (spell for spell in spells if spell.start < end and episode.start < spell.end)
+    ranked = sorted(slowed_by(meanwhile, over), key=lambda spell: -spell.felt.all_lost)
+    return structs.replace(episode, slowed=tuple(dict.fromkeys(spell.who for spell in ranked)))
 
 
 class Summarizer:
     def __init__(self, starved_after: float, charts: bool = True) -> None:
         """Without `charts`, its series have their wholes and no points."""
         self._charts = charts
-        self._starved_after = starved_after
-        self._timeline = Timeline(starved_after, brief=_MIN_OWN_STALL)
+        self._timeline = Timeline(starved_after)
         self._previous: Sample | None = None
         self._last: Report | None = None
         self._start = self._end = self._observed = 0.0
         self._intervals = 0
         self._sources: set[Source] = set()
         self.series = {(track, name): Series(charts) for track in TRACKS for name in RESOURCES}
-        self._episodes = _Gravest(episode_gravity)
-        self._incidents = _Gravest(incident_gravity)
-        self._harms = _Gravest[HarmSpan](lambda harm: (harm.critical, harm.length))
-        self._outages = _Gravest[OutageSpan](lambda outage: (outage.end - outage.since,))
-        self._troubles = Troubles(self._harms.add, self._outages.add)
+        self._episodes = Gravest(episode_gravity)
+        self._incidents = Kills()
+        self._harms = Gravest[HarmSpan](lambda harm: (harm.critical, harm.length))
+        self._outages = Gravest[OutageSpan](lambda outage: (outage.end - outage.since,))
+        self._spells = Gravest[Spell](lambda spell: (spell.felt.all_lost,))
+        self._troubles = Troubles(self._harms.add, self._outages.add, self._spells.add)
         self._own_limits: dict[str, OwnLimit] = {}
         self._taken: dict[str, float] = {}
         self._estimated: set[str] = set()
@@ -127,7 +111,7 @@ class Summarizer:
         self._troubles.end_run()
         for incident in self._timeline.unreported:
             self._incidents.add(incident)
-        self._timeline = Timeline(self._starved_after, brief=_MIN_OWN_STALL)
+        self._timeline.ledger, self._timeline.unreported = Ledger(), ()
 
     def _add(self, report: Report, sample: Sample) -> None:
         steps = list(intervals(sample, report))
@@ -139,8 +123,7 @@ class Summarizer:
         self._intervals += len(steps)
         self._sources.add(report.source)
         for (track, resource), series in self.series.items():
-            use = self._timeline.readings[resource]
-            users = users_of(sample, use, track, resource) if self._charts else ()
+            users = users_of(report, track, resource) if self._charts else ()
             for step in steps:
                 series.add(step.time, step.interval, share_of(step, track, resource), users)
         for incident in report.incidents:
@@ -174,6 +157,7 @@ class Summarizer:
                 Blamed(
                     overrun=part.amount / episode.length,
                     estimated=key in self._estimated,
+                    others=part.others,
                     **part.who.identity(),
                 )
                 for key, part in episode.parts.items()
@@ -187,13 +171,15 @@ class Summarizer:
         if all(c.cpu.starved is None for c in report.consumers):
             return
         starved = self._starved = self._starved or {}
-        for c in report.consumers:
+        fresh = {harm.victim.key: harm.seconds for harm in report.harms if harm.cause == "cpu"}
+        for c in report.consumers if fresh else ():
             old, waited, culprit = starved.get(c.key), c.cpu.waited or 0, c.cpu.culprit
-            if not c.cpu.starved or not (old or c.critical or len(starved) < MAX_LISTED):
+            seconds = fresh.get(c.key)
+            if not seconds or not (old or c.critical or len(starved) < MAX_LISTED):
                 continue
             new = Starved(
                 critical=c.critical,
-                seconds=report.interval + (old.seconds if old else 0),
+                seconds=round(seconds + (old.seconds if old else 0), 6),
                 waited=waited,
                 time=report.time,
                 culprit=ConsumerId(**culprit.identity()) if culprit else None,
@@ -252,8 +238,9 @@ class Summarizer:
             notes.append(f"Failed inserts and lost events: {lost}.")
         starved = sorted((self._starved or {}).values(), key=lambda s: (not s.critical, -s.seconds))
         findings = [found for same in (self._findings or {}).values() for found in same]
-        incidents = sorted(self._incidents.kept(), key=lambda incident: incident.time)
-        episodes = (_with_kills(episode, incidents) for episode in self._episodes.kept())
+        incidents = self._incidents.kept()
+        spells = tuple(sorted(self._spells.kept(), key=lambda spell: spell.start))
+        episodes = (_with_slowed(_with_kills(e, incidents), spells) for e in self._episodes.kept())
         return Summary(
             start=round(self._start, 3),
             end=self._end,
@@ -267,16 +254,18 @@ class Summarizer:
             least_headroom=self._headroom,
             episodes=tuple(sorted(episodes, key=lambda episode: episode.start)),
             starved=None if self._starved is None else tuple(starved),
-            incidents=tuple(incidents),
+            incidents=incidents,
             findings=None if self._findings is None else tuple(findings),
             omitted={
                 "episodes": self._episodes.omitted,
                 "incidents": self._incidents.omitted,
                 "harms": self._harms.omitted,
+                "slowdowns": self._spells.omitted,
                 "outages": self._outages.omitted,
             },
             notes=tuple(notes),
             harms=tuple(sorted(self._harms.kept(), key=lambda harm: harm.start)),
+            slowdowns=spells,
             outages=tuple(sorted(self._outages.kept(), key=lambda outage: outage.since)),
             own_limits=tuple(sorted(self._own_limits.values(), key=lambda o: -o.cpu - o.memory)),
             steal=self._taken.get("steal"),

@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from allocwatch.model import report
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resource
+from allocwatch.model.felt import Spell
 from allocwatch.model.report import DiskReport, Headroom, Verdict
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
@@ -17,6 +18,8 @@ class Blamed(ConsumerId, frozen=True, kw_only=True):
     overrun: float
     #: Its request was not from a pod spec.
     estimated: bool = False
+    #: It also stands for so many more pods of its workload, which have ended.
+    others: int = 0
 
 
 class Harm(Struct, frozen=True):
@@ -43,6 +46,8 @@ class Overrun(Struct, frozen=True, kw_only=True):
     killed: tuple[ConsumerId, ...] = ()
     #: For the pods' CPU: the pods within their request that waited longest.
     waits: tuple[Wait, ...] = ()
+    #: Who was slowed behind them meanwhile. Then the CPU was not only borrowed.
+    slowed: tuple[ConsumerId, ...] = ()
 
 
 class HarmSpan(report.Harm, frozen=True, kw_only=True):
@@ -112,11 +117,12 @@ class Summary(Struct, frozen=True, kw_only=True):
     incidents: tuple[Incident, ...]
     #: None if no audit was recorded.
     findings: tuple[Found, ...] | None
-    #: How many lesser episodes, incidents, harms and outages are left out of the lists above.
+    #: How many lesser episodes, incidents, harms, slowdowns and outages the lists leave out.
     omitted: dict[str, int]
     #: What was at some time not measured, broken or lost.
     notes: tuple[str, ...]
     harms: tuple[HarmSpan, ...] = ()
+    slowdowns: tuple[Spell, ...] = ()
     outages: tuple[OutageSpan, ...] = ()
     #: The largest first.
     own_limits: tuple[OwnLimit, ...] = ()

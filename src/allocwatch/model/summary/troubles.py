@@ -1,9 +1,11 @@
-"""Follows harms and outages from report to report, and gives each one span."""
+"""Follows slowdowns, harms and outages from report to report, and gives each one span."""
 
 from collections.abc import Callable, Iterator
 
 from msgspec import structs
 
+from allocwatch.model.felt import Spell
+from allocwatch.model.judging.courses import ENDS_SECONDS
 from allocwatch.model.report import Report
 from allocwatch.model.summary.summary import HarmSpan, OutageSpan
 
@@ -14,13 +16,22 @@ class Troubles:
     """Hands each span over when it has ended."""
 
     def __init__(
-        self, harm_ended: Callable[[HarmSpan], None], outage_ended: Callable[[OutageSpan], None]
+        self,
+        harm_ended: Callable[[HarmSpan], None],
+        outage_ended: Callable[[OutageSpan], None],
+        spell_ended: Callable[[Spell], None],
     ) -> None:
         self._harm_ended, self._outage_ended = harm_ended, outage_ended
+        self._spell_ended = spell_ended
+        #: Nothing is told of the time before the first report.
+        self._first: float | None = None
+        self._spells: dict[str, Spell] = {}
         self._harms: dict[tuple[str, str], HarmSpan] = {}
         self._outages: dict[str, OutageSpan] = {}
 
     def follow(self, report: Report) -> None:
+        self._first = self._first or round(report.time - report.interval, 3)
+        self._follow_spells(report, self._first)
         harms, outages = dict(self._follow_harms(report)), dict(self._follow_outages(report))
         for key, harm in self._harms.items():
             if key not in harms or harms[key].since != harm.since:
@@ -35,7 +46,22 @@ class Troubles:
             self._harm_ended(harm)
         for outage in self._outages.values():
             self._outage_ended(outage)
-        self._harms, self._outages = {}, {}
+        for spell in self._spells.values():
+            self._spell_ended(spell)
+        self._harms, self._outages, self._spells = {}, {}, {}
+
+    def _follow_spells(self, report: Report, first: float) -> None:
+        spells = self._spells
+        for new in sorted((s for s in report.slowdowns if not s.lull), key=lambda s: s.start):
+            old = spells.get(key := new.who.key)
+            if old and new.start >= old.end + ENDS_SECONDS:
+                self._spell_ended(old)
+                old = None
+            start = max(new.start, first)
+            begun = structs.replace(new, start=start, length=round(new.end - start, 3))
+            spells[key] = old.then(new) if old else begun
+        for key in spells.keys() - {each.who.key for each in report.slowdowns}:
+            self._spell_ended(spells.pop(key))
 
     def _follow_harms(self, report: Report) -> Iterator[tuple[tuple[str, str], HarmSpan]]:
         for harm in report.harms:
@@ -44,7 +70,7 @@ class Troubles:
             new = HarmSpan(
                 time=end, disk=report.machine.disks.get(harm.at or ""), **structs.asdict(harm)
             )
-            start = harm.since
+            start = max(harm.since, self._first or 0)
             if span and span.since != harm.since:
                 span = None
             elif span and _names_another(span, new):
@@ -55,7 +81,11 @@ class Troubles:
                 start = span.start
             worst = max(span or new, new, key=lambda each: (bool(each.culprit), each.stalled))
             length = round(max(0, end - start), 3)
-            yield key, structs.replace(worst, start=start, length=length, ongoing=not harm.lull)
+            seconds = round((harm.seconds or 0) + ((span and span.seconds) or 0), 6)
+            # One that only lingers had its last stall before the first report.
+            if length:
+                told = {"start": start, "length": length, "seconds": min(seconds, length)}
+                yield key, structs.replace(worst, ongoing=not harm.lull, **told)
 
     def _follow_outages(self, report: Report) -> Iterator[tuple[str, OutageSpan]]:
         for outage in report.outages:

@@ -24,6 +24,8 @@ class Part(Struct, frozen=True):
     who: ConsumerId
     #: Its part of the overrun, summed over time: core-seconds, byte-seconds or task-seconds.
     amount: float
+    #: So many more pods of its workload are in that.
+    others: int = 0
 
 
 class Wait(Struct, frozen=True):
@@ -124,13 +126,27 @@ def _waits(episode: Episode, report: Report) -> dict[str, Wait]:
     return waits
 
 
+def _by_workload(parts: dict[str, Part], before: dict[str, Part]) -> dict[str, Part]:
+    """A workload's pods that add nothing now become one part, so that none is dropped."""
+    found, resting = dict[str, Part](), dict[str, str]()
+    for key, part in parts.items():
+        first = resting.setdefault(part.who.group, key) if part is before.get(key) else key
+        if first != key:
+            old = found[first]
+            part = Part(old.who, old.amount + part.amount, old.others + part.others + 1)
+        found[first] = part
+    return found
+
+
 def _extend(episode: Episode, report: Report, overrun: float, verdict: Verdict | None) -> Episode:
     parts = dict(episode.parts)
     for overrun_part, consumer in report.parts(episode.resource):
         if pool_of(consumer) == episode.pool:
             old = parts.get(key := consumer.key)
             amount = (old.amount if old else 0) + overrun_part * report.interval
-            parts[key] = Part(consumer.bare(), amount)
+            parts[key] = Part(consumer.bare(), amount, old.others if old else 0)
+    if len(parts) > _MAX_PARTS:
+        parts = _by_workload(parts, episode.parts)
     # The newest parts stay too: one that has only begun to count must be able to catch up.
     ranked = sorted(parts, key=lambda key: -parts[key].amount)
     growing = [key for key in ranked if parts[key] is not episode.parts.get(key)]

@@ -1,12 +1,11 @@
-"""All that accumulates from report to report: counters, growth, episodes and retention."""
+"""All that accumulates from report to report: counters, episodes and retention."""
 
 from collections import Counter
-from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
-from allocwatch.model.measuring.growth import Growth
-from allocwatch.model.report import Cause, Consumer, Report, Stalls
+from allocwatch.model.felt import Cause
+from allocwatch.model.report import Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.labels import Label, label_of
@@ -60,7 +59,6 @@ class Ledger(Struct, frozen=True, kw_only=True):
     incident_counts: dict[tuple[str, str], int] = {}
     #: Recent incidents, each with the clock at which it came in.
     incidents: tuple[tuple[float, Incident], ...] = ()
-    growth: Growth = Growth()
     episodes: tuple[Episode, ...] = ()
     #: The episodes that the latest report closed.
     closed: tuple[Episode, ...] = ()
@@ -85,7 +83,6 @@ def advance(ledger: Ledger, report: Report) -> Ledger:
             delays[name, holder] = delays.get((name, holder), 0) + rate * report.interval
 
     consumers = {consumer.key: consumer for consumer in report.consumers}
-    memory = {key: c.memory.used for key, c in consumers.items() if c.memory.used is not None}
     episodes, closed = follow(ledger.episodes, report)
     return Ledger(
         clock=clock,
@@ -101,18 +98,9 @@ def advance(ledger: Ledger, report: Report) -> Ledger:
         kills=dict(kills),
         incident_counts=dict(counts),
         incidents=tuple(recent),
-        growth=ledger.growth.add(clock, memory),
         episodes=episodes,
         closed=closed,
     )
-
-
-def advance_briefly(ledger: Ledger, report: Report, memory: Mapping[str, float]) -> Ledger:
-    """The growth and the episodes alone. `memory` is everyone's use, by key."""
-    clock = ledger.clock + report.interval
-    episodes, closed = follow(ledger.episodes, report)
-    growth = ledger.growth.add(clock, memory)
-    return Ledger(clock=clock, growth=growth, episodes=episodes, closed=closed)
 
 
 def _stalls(ledger: Ledger, report: Report) -> dict[tuple[Slice, str], float]:
@@ -147,6 +135,7 @@ def _accounts(
         for part in (slice_.cpu.burst.consumers if slice_.cpu.burst else ())
     }
     culprits = {harm.culprit.key for harm in report.harms if harm.culprit}
+    starved = {h.victim.key: h.seconds or 0 for h in report.harms if h.cause == "cpu"}
     involved = {
         who.key
         for incident in report.incidents
@@ -172,7 +161,7 @@ def _accounts(
                 waited=totals.waited + (cpu.waited or 0) * seconds,
                 throttled=totals.throttled + (cpu.throttled or 0) * seconds,
                 memory_overrun=totals.memory_overrun + (c.memory.overrun or 0) * seconds,
-                starved=totals.starved + (seconds if cpu.starved else 0),
+                starved=totals.starved + starved.get(key, 0),
                 harm=totals.harm + harm,
             ),
             seen=clock,

@@ -6,7 +6,8 @@ from typing import get_args
 
 from allocwatch import __version__
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.report import CAUSES, Culprit, Harm, Verdict
+from allocwatch.model.judging.causes import HARM_CAUSES
+from allocwatch.model.report import Culprit, Harm, Verdict
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect, Scope
 from allocwatch.model.samples.labels import label_of
@@ -112,7 +113,7 @@ def harms(scrape: Scrape) -> Iterator[Row]:
 
 def harm_seconds(scrape: Scrape) -> Iterator[Row]:
     """At 0 only where stalls are measured."""
-    at_zero = dict.fromkeys(CAUSES if scrape.report.source == "bpf" else (), 0.0)
+    at_zero = dict.fromkeys(HARM_CAUSES if scrape.report.source == "bpf" else (), 0.0)
     yield from (((cause,), seconds) for cause, seconds in (at_zero | scrape.ledger.harms).items())
 
 

@@ -1,52 +1,30 @@
 """The few sentences that head a report."""
 
-from typing import NamedTuple
-
-from allocwatch.model.budgets.node import RESOURCES
-from allocwatch.model.summary.summarizer import episode_gravity
-from allocwatch.model.summary.summary import Overrun, Summary
+from allocwatch.model.summary.happenings import Outline, budgets_known
+from allocwatch.model.summary.summary import Summary
 from allocwatch.views.report import wording
 from allocwatch.views.report.happenings import happenings
 
-_MAX_TOLD = 4
+_MAX_HURT, _MAX_SLOWED = 4, 2
 
 
-class Headline(NamedTuple):
-    #: "harm", "over", "unknown" or "ok".
-    tone: str
-    sentences: list[str]
-
-
-def headline(summary: Summary) -> Headline:
+def headline(summary: Summary, outline: Outline) -> list[str]:
     """The gravest that happened, then of each budget the gravest overrun that those leave out."""
-    hurt = [each for each in happenings(summary) if each.hurt]
-    sentences = [f"{wording.when(summary, each.time)} {each.gist}" for each in hurt[:_MAX_TOLD]]
-    if more := len(hurt[_MAX_TOLD:]):
-        sentences.append(f"{wording.counted(more, 'lesser incident')} also did harm.")
-    gravest: dict[tuple[str, str], Overrun] = {}
-    for episode in sorted(summary.episodes, key=episode_gravity, reverse=True):
-        if episode.peak and not episode.killed and not _in_a_shortage(summary, episode):
-            gravest.setdefault((episode.pool, episode.resource), episode)
-    sentences += [wording.told(summary, episode) for episode in gravest.values()]
-    if hurt:
-        return Headline("harm", sentences)
-    return Headline("over", sentences) if sentences else _calm(summary)
-
-
-def _in_a_shortage(summary: Summary, episode: Overrun) -> bool:
-    """Reclaim takes CPU, so such an overrun belongs to the story of the memory."""
-    return episode.verdict == "borrowing" and any(
-        harm.cause == "memory"
-        and harm.length >= episode.length / 2
-        and 0 <= harm.start - episode.start <= episode.length
-        for harm in summary.harms
-    )
-
-
-def _calm(summary: Summary) -> Headline:
-    wholes = [summary.slices[t][name] for t in ("kubepods", "daemons") for name in RESOURCES[:2]]
-    judged = [bool(whole and whole.seconds_over is not None) for whole in wholes]
-    if not any(judged):
-        return Headline("unknown", ["No budget was known, so nobody can be called over."])
-    rest = "." if all(judged) else ", as far as it was measured."
-    return Headline("ok", [f"No interval was over budget{rest}"])
+    told, sentences = happenings(summary, outline), []
+    for some, most, noun, did in (
+        ([each for each in told if each.happening.hurt], _MAX_HURT, "incident", "also did harm"),
+        (
+            [each for each in told if each.happening.slowed],
+            _MAX_SLOWED,
+            "slowdown",
+            "also occurred",
+        ),
+    ):
+        sentences += [f"{wording.when(summary, e.time)} {e.gist}" for e in some[:most]]
+        if more := len(some[most:]):
+            sentences.append(f"{wording.counted(more, f'lesser {noun}')} {did}.")
+    sentences += [wording.told(summary, summary.episodes[place]) for place in outline.overruns]
+    if outline.tone == "unknown":
+        return ["No budget was known, so nobody can be called over."]
+    rest = "." if all(budgets_known(summary)) else ", as far as it was measured."
+    return sentences or [f"No interval was over budget{rest}"]

@@ -5,6 +5,7 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
+from allocwatch.model.summary.happenings import Outline, Tone, outline
 from allocwatch.model.summary.series import Series, Track
 from allocwatch.model.summary.summary import Overrun, Summary
 from allocwatch.views.names import workload_title
@@ -19,7 +20,13 @@ from allocwatch.views.text import amount
 #: By this a page of ours is known, and may be replaced.
 OPENING = "<!DOCTYPE html>\n<!-- allocwatch report -->\n"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
-_TONES = {"harm": "It hurt", "over": "Over budget", "unknown": "Unknown", "ok": "Within budget"}
+_TONES: dict[Tone, str] = {
+    "harm": "It hurt",
+    "slowed": "Slowed",
+    "over": "Over budget",
+    "unknown": "Unknown",
+    "ok": "Within budget",
+}
 _TRACKS: dict[Track, tuple[str, str]] = {
     "kubepods": ("Pods", "Allocatable"),
     "daemons": ("All daemons", "reserved"),
@@ -46,14 +53,17 @@ def render(summary: Summary, series: Mapping[tuple[Track, Resource], Series]) ->
         el("title", f"{wording.subject(summary)} - allocwatch report"),
         style,
     )
-    tone, sentences = headline(summary)
+    outlined = outline(summary)
+    tone, sentences = outlined.tone, headline(summary, outlined)
     body = el(
         "main",
         el("p.brand", "allocwatch report"),
         el("h1", wording.subject(summary)),
         el("p.quiet", _machine(summary) + wording.coverage(summary)),
         el(f"section.verdict.{tone}", el("h2", _TONES[tone]), *(el("p", s) for s in sentences)),
-        _section("What happened, gravest first", *timeline(summary), *_happenings(summary)),
+        _section(
+            "What happened, gravest first", *timeline(summary), *_happenings(summary, outlined)
+        ),
         _section("Use against budget", *_charts(summary, series)),
         _section("Episodes", *_episodes(summary)),
         _section("Starved of CPU", _starved(summary)),
@@ -131,7 +141,7 @@ def _episodes(summary: Summary) -> Iterator[Element]:
 
 
 def _episode(summary: Summary, episode: Overrun) -> Element:
-    verdict = episode.verdict or "over"
+    verdict = wording.outcome(episode)
     return el(
         "tr",
         el("td", wording.when(summary, episode.start)),
@@ -153,12 +163,13 @@ def _starved(summary: Summary) -> Element:
     return _list([wording.starvation(summary, each) for each in summary.starved])
 
 
-def _happenings(summary: Summary) -> Iterator[Element]:
-    found = happenings(summary)
+def _happenings(summary: Summary, outlined: Outline) -> Iterator[Element]:
+    found = happenings(summary, outlined)
     if not found:
-        yield el("p.quiet", "No kill, eviction, harm or outage was seen.")
+        yield el("p.quiet", "No kill, eviction, slowdown, harm or outage was seen.")
     for each in found:
-        time = el(f"em.tag.{'harm' if each.hurt else 'info'}", wording.when(summary, each.time))
+        tone = "harm" if each.happening.hurt else "over" if each.happening.slowed else "info"
+        time = el(f"em.tag.{tone}", wording.when(summary, each.time))
         yield el("article", el("h3", time, " ", each.headline), *map(_detail, each.details))
     if omitted := wording.left_out(summary):
         yield el("p.quiet", f"{omitted} more are left out.")

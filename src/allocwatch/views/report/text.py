@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 
+from allocwatch.model.summary.happenings import Outline, outline
 from allocwatch.model.summary.summarizer import episode_gravity
 from allocwatch.model.summary.summary import Summary
 from allocwatch.views.columns import columns
@@ -16,10 +17,11 @@ _REST = "; -o json and --html list more"
 
 
 def render(summary: Summary) -> str:
+    outlined = outline(summary)
     blocks = [
         [wording.subject(summary), wording.coverage(summary)],
-        [_wrapped(sentence) for sentence in headline(summary).sentences],
-        ["WHAT HAPPENED, GRAVEST FIRST", *_happenings(summary)],
+        [_wrapped(sentence) for sentence in headline(summary, outlined)],
+        ["WHAT HAPPENED, GRAVEST FIRST", *_happenings(summary, outlined)],
         [*_use(summary), *map(_wrapped, wording.remarks(summary))],
         ["EPISODES", *_episodes(summary)],
         ["STARVED OF CPU", *_starved(summary)],
@@ -67,7 +69,7 @@ def _episodes(summary: Summary) -> Iterator[str]:
                 wording.length(episode),
                 f"{episode.pool} {wording.RESOURCE_NAMES[episode.resource]}",
                 amount(episode.resource, episode.peak),
-                episode.verdict or "over",
+                wording.outcome(episode),
                 first,
             )
         )
@@ -89,10 +91,10 @@ def _starved(summary: Summary) -> Iterator[str]:
         yield f"  and {len(summary.starved) - _MAX_ROWS} more{_REST}"
 
 
-def _happenings(summary: Summary) -> Iterator[str]:
-    found = happenings(summary)
+def _happenings(summary: Summary, outlined: Outline) -> Iterator[str]:
+    found = happenings(summary, outlined)
     if not found:
-        yield "  no kill, eviction, harm or outage was seen"
+        yield "  no kill, eviction, slowdown, harm or outage was seen"
     for each in found[:_MAX_ROWS]:
         yield _wrapped(f"{wording.when(summary, each.time)} {each.headline}", "  ")
         yield from (_wrapped(detail, "      ") for detail in each.details)

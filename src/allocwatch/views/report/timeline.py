@@ -1,28 +1,27 @@
-"""Who was hurt when, as inline SVG: a row for each outage, harm and victim of a kill."""
+"""Who was hurt when, as inline SVG: a row for each outage, slowdown, harm and victim of a kill."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from allocwatch.model.judging.causes import HARM_CAUSES
+from allocwatch.model.summary.happenings import cost
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.summary.summary import Summary
+from allocwatch.views.causes import WORDS
 from allocwatch.views.harms import describe_harm, describe_outage
 from allocwatch.views.incidents import headline, suspect_line
 from allocwatch.views.names import title
 from allocwatch.views.report import wording
 from allocwatch.views.report.chart import TimeAxis
 from allocwatch.views.report.markup import el
+from allocwatch.views.slowdowns import describe_spells
 
 _WIDTH, _LEFT, _RIGHT, _ROW, _AXIS = 1080, 290, 1066, 22, 22
 _MAX_ROWS, _LONGEST_LABEL = 24, 44
-CAUSES = {
-    "outage": "down or restarted",
-    "kill": "killed or evicted",
-    "memory": "stalled on memory",
-    "disk": "stalled on a disk",
-    "cpu": "starved of CPU",
-    "steal": "lost CPU to the hypervisor",
-    "irq": "lost CPU to interrupts",
+#: By the class that gives each its colour.
+_LEGEND = {"outage": "down or restarted", "kill": "killed or evicted", "slow": "slowed"} | {
+    f"cause{place}": WORDS[cause].label for place, cause in enumerate(HARM_CAUSES)
 }
 
 
@@ -45,7 +44,10 @@ def _marks(summary: Summary) -> Iterator[_Mark]:
                 yield _Mark(title(who) if who else "unknown", "kill", each.time, each.time, told)
     for harm in sorted(summary.harms, key=lambda each: not each.critical):
         told = describe_harm([harm], harm.disk, past=True)
-        yield _Mark(title(harm.victim), harm.cause, harm.start, harm.start + harm.length, told)
+        colour = f"cause{HARM_CAUSES.index(harm.cause)}"
+        yield _Mark(title(harm.victim), colour, harm.start, harm.start + harm.length, told)
+    for spell in sorted(summary.slowdowns, key=cost, reverse=True):
+        yield _Mark(title(spell.who), "slow", spell.start, spell.end, describe_spells([spell]))
 
 
 def timeline(summary: Summary) -> Iterator[Element]:
@@ -60,8 +62,9 @@ def timeline(summary: Summary) -> Iterator[Element]:
         label = who if len(who) <= _LONGEST_LABEL else f"{who[: _LONGEST_LABEL - 7]}…{who[-6:]}"
         parts.append(el("line.grid", x1=_LEFT, x2=_RIGHT, y1=y + _ROW / 2, y2=y + _ROW / 2))
         parts.append(el("text.who", label, x=_LEFT - 10, y=y + 15, text_anchor="end"))
-    # Kills go on top of the stalls that led to them.
-    for mark in sorted((m for m in marks if m.who in rows), key=lambda m: m.cause == "kill"):
+    # Kills go on top of the harms that led to them, and those on top of the slowdowns.
+    marks.sort(key=lambda mark: (mark.cause == "kill", mark.cause != "slow"))
+    for mark in (mark for mark in marks if mark.who in rows):
         x, y = axis.x(max(mark.start, summary.start)), rows[mark.who]
         tip = el("title", f"{wording.when(summary, mark.start)}: {mark.text}")
         if mark.cause == "kill":
@@ -70,7 +73,7 @@ def timeline(summary: Summary) -> Iterator[Element]:
             width = max(axis.x(mark.end) - x, 3)
             parts.append(el(f"rect.{mark.cause}", tip, x=x, y=y + 5, width=width, height=12))
     seen = {mark.cause for mark in marks}
-    keys = (el("span", el(f"i.{cause}"), text) for cause, text in CAUSES.items() if cause in seen)
+    keys = (el("span", el(f"i.{cause}"), text) for cause, text in _LEGEND.items() if cause in seen)
     box = f"0 0 {_WIDTH} {floor + _AXIS}"
     picture = el("svg", *parts, viewBox=box, role="img", aria_label="Who was hurt, and when")
     yield el("figure.timeline", el("p.legend", *keys), picture)

@@ -65,7 +65,7 @@ def overrun(summary: Summary, episode: Overrun) -> str:
 
 def told(summary: Summary, episode: Overrun) -> str:
     named, more = _named(episode)
-    names = ", ".join(name(pods[0], len(pods)) for pods in named) + " and others" * more
+    names = ", ".join(name(pods) for pods in named) + " and others" * more
     outcome = {
         "harm": f" It did harm: {next(iter(harms(episode)), '')}.",
         "borrowing": " It was only borrowed" + "".join(f": {w}" for w in waits(episode)) + ".",
@@ -73,6 +73,8 @@ def told(summary: Summary, episode: Overrun) -> str:
     }.get(episode.verdict or "", "")
     if episode.verdict == "borrowing" and (starved := _starved_during(summary, episode)):
         outcome = f" Starved meanwhile, with no clear blame on them: {starved}."
+    elif episode.verdict == "borrowing" and episode.slowed:
+        outcome = f" It slowed {everyone(episode.slowed)}."
     text = overrun(summary, episode)
     return f"{text[0].upper()}{text[1:]}: {names}.{outcome}"
 
@@ -97,14 +99,14 @@ def _named(episode: Overrun) -> tuple[list[list[Blamed]], bool]:
     return named, len(named) < len(groups)
 
 
-def name(who: Blamed, pods: int = 1) -> str:
-    return marked(who, pods, who.estimated)
+def name(pods: Sequence[Blamed]) -> str:
+    return marked(pods[0], sum(1 + each.others for each in pods), pods[0].estimated)
 
 
 def parts(episode: Overrun) -> list[str]:
     """Who, each with its average part of the overrun."""
     named, more = _named(episode)
-    shown = [f"{name(p[0], len(p))} {amount(episode.resource, _part(p))}" for p in named]
+    shown = [f"{name(p)} {amount(episode.resource, _part(p))}" for p in named]
     return shown + ["and others"] * more
 
 
@@ -117,6 +119,8 @@ def harms(episode: Overrun) -> list[str]:
     ranked = sorted(episode.harmed, key=lambda harm: harm.victim.kind == "pod")
     how = "starved behind" if episode.resource == "cpu" else "stalled because of"
     found = [f"{title(harm.victim)} {how} {_culprit(harm.culprit)}" for harm in ranked]
+    if episode.slowed and not found:
+        found.append(f"it slowed {everyone(episode.slowed)}")
     if episode.killed:
         found.insert(0, f"killed or evicted: {everyone(episode.killed)}")
     return found[:MAX_NAMES] + (["others were hurt too"] if len(found) > MAX_NAMES else [])
@@ -130,6 +134,12 @@ def waits(episode: Overrun) -> list[str]:
         for wait in episode.waits[:1]
         if episode.verdict == "borrowing" and wait.behind_them >= 0.05
     ]
+
+
+def outcome(episode: Overrun) -> str:
+    return (
+        "slowed" if episode.verdict == "borrowing" and episode.slowed else episode.verdict or "over"
+    )
 
 
 def length(episode: Overrun) -> str:

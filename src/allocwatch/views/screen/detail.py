@@ -22,6 +22,7 @@ from allocwatch.views.screen.table import (
     plight,
     request_text,
 )
+from allocwatch.views.slowdowns import describe_spells
 from allocwatch.views.text import amount, cores, plain, size
 
 LABELS: dict[Resource, str] = dict(
@@ -47,6 +48,8 @@ def detail(frame: Frame, who: ConsumerId, inside: Breakdown | str, width: int) -
     for harms in together(involved):
         told = describe_harm(harms, frame.report.machine.disks.get(harms[0].at or ""))
         yield from wrap(told, width, style=BAD)
+    for spell in (each for each in frame.report.slowdowns if each.who.key == who.key):
+        yield from wrap(describe_spells([spell], past=False), width, style=WARN)
     yield from _use(consumer, width)
     yield from _stalls(consumer, width)
     yield from _delays(frame.report, consumer, width)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.judging.harm import STARVED_AFTER
+from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.report import Consumer, Report, Share
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Incident

@@ -46,6 +46,7 @@ _KEYS = (
 _TERMS = (
     ("OVER", "a consumer's part of the overrun; the parts add up to it"),
     ("ABOVE", "a pod's use above its request; ~ marks an estimated request"),
+    ("SLOWER", "how many times slower it runs for what it waits for; > marks a floor"),
     ("WAIT", "ms per second spent waiting for a CPU, time THROTTLED aside"),
     ("MEM 5m", "memory gained in 5 minutes, or since watching began"),
     ("?", "not known, which is not 0"),
@@ -53,6 +54,7 @@ _TERMS = (
     ("covered", "above its own reservation, but with no part of an overrun"),
     ("borrowing", "over the CPU budget, and starving nobody"),
     ("harm", "holds a culprit, behind which someone is starved"),
+    ("slowed", "it has run 1.5 times slower or more, which accuses nobody"),
     ("starved", "the kubelet, the runtime or a pod within its request, kept from a CPU by others"),
     ("stalled", "the same for memory, a disk, the hypervisor or interrupts"),
     ("culprit", "to blame for that; there is none where nobody can be blamed"),

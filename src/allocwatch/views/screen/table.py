@@ -15,6 +15,7 @@ from allocwatch.views.processes import milliseconds
 from allocwatch.views.screen.frames import Frame
 from allocwatch.views.screen.gauges import BARS
 from allocwatch.views.screen.styles import BAD, BOLD, DIM, WARN, fit, line, styled
+from allocwatch.views.slowdowns import figure
 from allocwatch.views.text import UNKNOWN, amount, size
 
 #: Each figure is sorted with the largest first, and ties go to the larger user.
@@ -25,8 +26,9 @@ SORTS: dict[str, Callable[[Consumer, Resource], float | None]] = {
     "memory growth": lambda c, _: c.memory.growth_5m,
     "wait": lambda c, _: c.cpu.waited,
     "name": lambda *_: None,
+    "slowdown": lambda c, _: c.slowdown.factor if c.slowdown else None,
 }
-_NARROWEST_NAME, _WIDEST_NAME = 22, 60
+_NARROWEST_NAME, _WIDEST_NAME = 26, 60
 _TREND = 20
 
 
@@ -41,9 +43,9 @@ def ranked(report: Report, resource: Resource, sort: str, wanted: str) -> list[C
         ]
     if sort == "name":
         return sorted(rows, key=title)
-    figure = SORTS[sort]
+    of = SORTS[sort]
     return sorted(
-        rows, key=lambda c: (-(figure(c, resource) or 0), -(c.of(resource).used or 0), c.title)
+        rows, key=lambda c: (-(of(c, resource) or 0), -(c.of(resource).used or 0), c.title)
     )
 
 
@@ -61,14 +63,20 @@ def above_text(consumer: Consumer, resource: Resource) -> str:
     return excess_text(resource, consumer.of(resource).above_request)
 
 
-def excess_text(resource: Resource, figure: float | None) -> str:
-    return "-" if figure == 0 else amount(resource, figure)
+def excess_text(resource: Resource, excess: float | None) -> str:
+    return "-" if excess == 0 else amount(resource, excess)
 
 
 def growth_text(gained: float | None) -> str:
     if gained is None:
         return UNKNOWN
     return "-" if abs(gained) < 2**20 else "+" * (gained > 0) + size(gained)
+
+
+def slowdown_text(consumer: Consumer) -> str:
+    if not (found := consumer.slowdown):
+        return UNKNOWN if consumer.cpu.waited is None and consumer.kind != "other" else "-"
+    return f"{'>' * found.saturated}{figure(found.factor)}x"
 
 
 def plight(consumer: Consumer, harms: Sequence[Harm] = ()) -> str:
@@ -101,13 +109,15 @@ class _Column(NamedTuple):
 def _columns(past: Sequence[Frame], resource: Resource, sort: str, room: int) -> list[_Column]:
     """As many as fit, the most telling first."""
     wait = _Column("WAIT", 6, lambda c: milliseconds(c.cpu.waited), sort="wait")
+    slower = _Column("SLOWER", 8, slowdown_text, sort="slowdown")
     growth = _Column("MEM 5m", 9, lambda c: growth_text(c.memory.growth_5m), sort="memory growth")
     slice_ = _Column("SLICE", 10, lambda c: c.slice, left=True)
     trend = _Column("TREND", _TREND + 2, lambda c: _trend(past, c.key, resource), left=True)
     extras = {
         "cpu": [
-            wait,
+            slower,
             growth,
+            wait,
             slice_,
             _Column("THROTTLED", 10, lambda c: milliseconds(c.cpu.throttled)),
             trend,
@@ -115,6 +125,7 @@ def _columns(past: Sequence[Frame], resource: Resource, sort: str, room: int) ->
         ],
         "memory": [
             growth,
+            slower,
             _Column("CACHE", 8, lambda c: size(c.memory.cache)),
             slice_,
             _Column("MEM 60m", 9, lambda c: growth_text(c.memory.growth_60m)),
@@ -122,7 +133,8 @@ def _columns(past: Sequence[Frame], resource: Resource, sort: str, room: int) ->
         ],
     }.get(resource, [slice_, trend])
     # The figure that the rows are sorted by must be in sight.
-    extras = [each for each in (wait, growth) if each.sort == sort and each not in extras] + extras
+    first = [each for each in (wait, growth, slower) if each.sort == sort]
+    extras = first + [each for each in extras if each not in first]
     columns = [
         _Column("OVER", 8, lambda c: excess_text(resource, c.of(resource).overrun), sort="overrun"),
         _Column("USED", 8, lambda c: amount(resource, c.of(resource).used), sort="used"),
@@ -150,11 +162,19 @@ def table(
     headings = [column.cell("▾" * (column.sort == sort) + column.heading) for column in columns]
     first = fit(styled("CONSUMER" + "▴" * (sort == "name")), name_width)
     yield line("  ", first, *headings).stylize(BOLD)
+    slowed = {each.who.key for each in report.slowdowns}
     for number, c in enumerate(rows):
         tag = "gone" if c.gone else plight(c, report.harms)
+        tag = tag or "slowed" * (c.key in slowed)
         tag = "culprit" if is_culprit(c, report.harms) else tag
         over = c.of(resource).overrun and worth_showing(report, pool_of(c), resource)
-        style = BAD if tag and tag != "gone" else WARN if over else DIM if c.gone else ""
+        style = (
+            BAD
+            if tag not in ("", "gone", "slowed")
+            else WARN
+            if over or tag == "slowed"
+            else DIM * c.gone
+        )
         row = line(
             "> " if number == cursor else "  ",
             _name(title(c), tag, name_width),

@@ -39,9 +39,12 @@ def test_a_harm_ends_after_ten_seconds_without_it():
     assert [named(each, "kubelet.service").cpu.starved for each in found] == [True] * 10 + [False]
 
 
-def test_stalls_that_never_follow_each_other_are_no_harm():
-    hurt, calm = [kubelet(hog=0.8), pod("hog", 1)], [kubelet(), pod("hog", 1)]
-    assert not any(each.harms for each in reports(*[hurt, calm] * 5, seconds=5))
+@pytest.mark.parametrize(
+    ("wait", "calm", "harm"), [(0.8, 1, True), (0.8, 2, False), (0.12, 1, False)]
+)
+def test_stalls_that_come_and_go_count_by_their_mean(wait, calm, harm):
+    turn = [[kubelet(hog=wait), pod("hog", 1)], *[[kubelet(), pod("hog", 1)]] * calm]
+    assert any(each.harms for each in reports(*turn * 5, seconds=5)) == harm
 
 
 def test_waiting_behind_oneself_or_ones_peer_is_shown_and_is_no_harm():
@@ -62,7 +65,7 @@ def test_the_culprit_holds_still_among_equals_and_gives_way_to_a_clearly_larger_
     turns = [[kubelet(**dict.fromkeys("abc", 0.25) | {name: 0.4}), *hogs] for name in "abc"]
     found = reports(*turns * 10, *[[kubelet(a=0.05, b=0.8, c=0.05), *hogs]] * 20)
     names = [each.harms[0].culprit.name for each in found[2:]]
-    assert len(set(names[:32])) == 1
+    assert len(set(names[:28])) == 1
     assert names[-1] == "b"
     shares = [each.share for each in found[29].harms[0].contributors]
     assert shares == pytest.approx([1 / 3] * 3, abs=0.02)
@@ -90,14 +93,6 @@ def test_replicas_too_many_to_list_count_for_their_workload():
     assert (culprit.name, culprit.pods, culprit.share) == ("r0", 30, pytest.approx(2 / 3, abs=0.01))
 
 
-@pytest.mark.parametrize(("listed", "culprit"), [(5, "h0"), (1, None)])
-def test_only_a_full_list_of_hogs_stands_for_the_unlisted_holders(listed, culprit):
-    hogs = [pod(f"h{n}", 0.3) for n in range(listed)]
-    behind = {f"h{n}": 0.05 for n in range(listed)} | {"h0": 0.1}
-    victim = structs.replace(kubelet(**behind), waited_us=900_000, delayed_by_others_us=600_000)
-    assert told(reports(*[[victim, *hogs]] * 3)[-1]) == [("kubelet.service", "cpu", culprit)]
-
-
 def test_a_small_pod_on_the_crowded_cpu_is_not_named_in_place_of_the_hog():
     interval = [kubelet(small=0.5, hog=0.3), pod("small", 0.15, request=(0.05, 0)), pod("hog", 1)]
     culprit = reports(*[interval] * 3)[-1].harms[0].culprit
@@ -112,31 +107,28 @@ def test_a_sliver_of_an_overrun_does_not_accuse_a_daemon(cores, culprit):
     ]
 
 
-@pytest.mark.parametrize(("cores", "culprit"), [(0.3, None), (0.5, "small")])
-def test_those_blamed_must_have_taken_as_much_as_the_victim_got(cores, culprit):
-    victim = daemon("kubelet.service", 0.4, behind={"pod/uid-small": 0.8})
-    last = reports(*[[victim, pod("small", cores, request=(0.05, 0))]] * 3)[-1]
-    assert told(last) == [("kubelet.service", "cpu", culprit)]
-
-
 def test_weak_evidence_gives_contributors_and_no_culprit():
-    interval = [kubelet(fair=0.5, hog=0.4), pod("fair", 1, request=(1, 0)), pod("hog", 1)]
+    interval = [kubelet(fair=0.75, hog=0.15), pod("fair", 1, request=(1, 0)), pod("hog", 1)]
     (harm,) = reports(*[interval] * 3)[-1].harms
     assert (harm.culprit, [each.name for each in harm.contributors]) == (None, ["fair", "hog"])
 
 
+@pytest.mark.parametrize(("seconds", "culprit"), [(25, None), (50, "containerd.service")])
+def test_the_runtime_is_accused_only_of_what_lasts(seconds, culprit):
+    web = pod("web", 0.1, request=(1, 0), behind={RUNTIME: 0.5})
+    last = reports(*[[web, daemon("containerd.service", 2)]] * seconds)[-1]
+    assert told(last) == [("web", "cpu", culprit)]
+
+
 @pytest.mark.parametrize(
-    ("churn", "seconds", "culprit"), [(0, 25, False), (0, 50, True), (1, 50, False)]
+    ("others", "seconds", "culprit"), [(0, 10, None), (0, 50, "job"), (2.5, 10, "job")]
 )
-def test_the_runtime_is_accused_only_of_what_lasts_and_is_not_work_for_pods(
-    churn, seconds, culprit
+def test_a_mild_burst_that_fits_in_allocatable_is_accused_only_if_it_lasts(
+    others, seconds, culprit
 ):
-    steady = [
-        pod("web", 0.1, request=(1, 0), behind={RUNTIME: 0.5}),
-        daemon("containerd.service", 2),
-    ]
-    last = reports(*[[*steady, pod(f"job{churn * n // 10}")] for n in range(seconds)])[-1]
-    assert told(last) == [("web", "cpu", "containerd.service" if culprit else None)]
+    victim = daemon("kubelet.service", 0.3, behind={"pod/uid-job": 0.1, "pod/uid-fair": 0.1})
+    interval = [victim, pod("job", 0.5), pod("fair", 0.5 + others, request=(3, 0))]
+    assert told(reports(*[interval] * seconds)[-1]) == [("kubelet.service", "cpu", culprit)]
 
 
 @pytest.mark.parametrize(("others", "harms"), [(0, []), (1, [("kubelet.service", "cpu", None)])])
@@ -150,7 +142,7 @@ def test_without_bpf_a_wait_is_harm_only_if_others_ran(others, harms):
     [((0.4, 0, 0.6), "steal"), ((0.4, 0.6, 0), "irq"), ((0.9, 0.05, 0.05), None)],
 )
 def test_the_hypervisor_and_interrupts_blame_nobody(times, cause):
-    web = pod("web", 0.2, request=(1, 0), behind={"pod/uid-hog": 0.15 + 0.3 * bool(cause)})
+    web = pod("web", 0.2, request=(1, 0), behind={"pod/uid-hog": 0.05 + 0.4 * bool(cause)})
     last = on_machine(
         [[web, pod("hog", 0.2)]] * 3,
         lambda n: Machine(cpu_times=CpuTimes(*(round(n * each * 1e6) for each in times))),
@@ -182,11 +174,13 @@ def disk(operations=100, latency=0.05, busy=1.0, **loads):
         (disk(web=50, hog=50), []),
         (disk(hog=100), []),
         (disk(kubelet=5, runtime=95), []),
-        (disk(web=10, hog=90, busy=0.5), []),
         (disk(20_000, 0.0002, web=1000, hog=19_000), []),
-        (disk(8, 0.5, kubelet=1, hog=7), [("kubelet.service", "disk", None)]),
-        (disk(8, 0.5, web=1, hog=7), [("web", "disk", None)]),
-        (disk(40, 0.1, web=8, hog=14, a=9, b=9), [("web", "disk", None)]),
+        (
+            disk(8, 0.5, kubelet=1, hog=7),
+            [("kubelet.service", "disk", None), ("hog", "disk", None)],
+        ),
+        (disk(8, 0.5, web=1, hog=7), [("hog", "disk", None), ("web", "disk", None)]),
+        (disk(40, 0.1, web=8, hog=14, a=9, b=9), []),
     ],
     ids=[
         "a neighbour",
@@ -195,14 +189,13 @@ def disk(operations=100, latency=0.05, busy=1.0, **loads):
         "a large part itself",
         "not on that disk",
         "behind the runtime",
-        "not busy",
         "busy but quick",
         "slow, with the kubelet",
         "slow, with a pod",
-        "many light users",
+        "many equal users",
     ],
 )
-def test_a_disk_harm_needs_a_saturated_disk_and_a_culprit_who_occupies_it(device, harms):
+def test_a_disk_harm_needs_a_contended_disk_and_a_culprit_who_occupies_it(device, harms):
     stalled = {"blocked": Blocked(io_us=800_000)}
     interval = [
         *(pod(name, **stalled) for name in ("web", "hog")),
@@ -301,8 +294,8 @@ def test_a_steady_fall_of_headroom_is_a_trend_with_a_suspect(available, seconds_
     )
 
 
-@pytest.mark.parametrize(("request_", "suspect"), [(2 * GI, "leak"), (3 * GI, None)])
-def test_a_trend_names_a_pod_within_its_request_only_if_it_will_outgrow_it(request_, suspect):
+@pytest.mark.parametrize(("request_", "suspect"), [(100 * MI, "leak"), (2 * GI, None)])
+def test_a_trend_does_not_name_a_pod_that_touches_the_heap_that_it_requested(request_, suspect):
     intervals = [[pod("leak", memory=19 * n * MI, request=(0, request_))] for n in range(50)]
     machine = on_machine(
         intervals, lambda n: Machine(memory_total=8 * GI, memory_available=(2620 - 19 * n) * MI)

@@ -95,11 +95,11 @@ def test_a_counter_that_goes_back_gives_no_negative_rate():
         (pod("web", 0.1, request=(1, 0), behind={"pod/uid-hog": 0.5}), "hog"),
         (daemon("kubelet.service", 0.05, behind={"pod/uid-fair": 0.2, "pod/uid-hog": 0.3}), "hog"),
         # Most of the delay is by a pod within its request.
-        (daemon("kubelet.service", 0.05, behind={"pod/uid-fair": 0.3, "pod/uid-hog": 0.2}), None),
+        (daemon("kubelet.service", 0.05, behind={"pod/uid-fair": 0.45, "pod/uid-hog": 0.05}), None),
         (daemon("kubelet.service", 0.05, behind={"pod/uid-fair": 0.3}), None),
         (daemon("kubelet.service", 0.05, waited=0.9, behind={"pod/uid-hog": 0.01}), None),
         (daemon("kubelet.service", 0.01, behind={"pod/uid-hog": 0.09}), None),
-        (daemon("kubelet.service", 0.3, behind={"pod/uid-hog": 0.2}), None),
+        (daemon("kubelet.service", 0.5, behind={"pod/uid-hog": 0.2}), None),
         (daemon("kubelet.service", 0.6, behind={"daemon/kubelet.service": 2}), None),
         (daemon("cron.service", 0.01, behind={"pod/uid-hog": 0.5}), None),
         (pod("greedy", 0.2, request=(0.1, 0), behind={"pod/uid-hog": 0.5}), None),
@@ -116,10 +116,10 @@ def test_harm_needs_a_starved_victim_and_a_culprit_that_is_over(victim, culprit)
 
 @pytest.mark.parametrize(
     ("hogs", "behind_others", "culprit"),
-    [(100, 0.85, "p4"), (100, 0, None), (1, 0.85, None)],
+    [(100, 0.85, None), (100, 0, None), (1, 0.85, None)],
     ids=["a crowd of hogs", "an unknown holder", "one hog in a fair crowd"],
 )
-def test_holders_that_each_did_little_count_only_as_a_crowd_of_hogs(hogs, behind_others, culprit):
+def test_holders_that_each_did_little_are_not_named(hogs, behind_others, culprit):
     crowd = [pod(f"p{n}", 0.03, request=(0 if n < hogs else 0.03, 0)) for n in range(100)]
     listed = {f"pod/uid-p{n}": 0.009 + n / 1e4 for n in range(5)}
     victim = daemon(

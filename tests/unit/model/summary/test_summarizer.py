@@ -4,7 +4,9 @@ from msgspec.structs import replace
 from allocwatch.model.budgets.node import Finding
 from allocwatch.model.report import Share
 from allocwatch.model.samples.incident import Incident
+from allocwatch.model.samples.naming import process_of
 from allocwatch.model.summary import summarizer
+from allocwatch.model.summary.gravest import MAX_LISTED
 from allocwatch.model.summary.series import MAX_POINTS, Series
 from tests.unit.samples import START, daemon, pod, samples
 
@@ -55,10 +57,15 @@ def test_starvation_without_a_culprit_is_told_and_blames_nobody():
     )
     summary = summary_of(samples(*waits))
     (starved,) = summary.starved
-    assert (starved.seconds, starved.waited, starved.time) == (3, 0.6, START + 4)
+    assert (starved.seconds, starved.waited, starved.time) == (5, 0.6, START + 4)
     assert starved.culprit is None
     assert [(h.start, h.length, h.culprit) for h in summary.harms] == [(START, 5, None)]
     assert not summary.episodes
+
+
+def test_three_seconds_of_starvation_are_three_and_not_the_lull_as_well():
+    (starved,) = summary_of(samples(*[HARM] * 3, *[CALM] * 12)).starved
+    assert starved.seconds == 3
 
 
 def test_a_finding_that_went_away_is_kept_with_its_times():
@@ -70,12 +77,21 @@ def test_a_finding_that_went_away_is_kept_with_its_times():
 
 
 def test_a_storm_of_small_incidents_does_not_hide_a_grave_one():
-    storm = [Incident(kind="oom", time=START, scope="container")] * 1500
+    storm = [
+        Incident(
+            kind="oom",
+            time=START,
+            scope="container",
+            cgroup=f"/{n}",
+            victims=(process_of(pod(f"p{n}").who),),
+        )
+        for n in range(1500)
+    ]
     grave = Incident(kind="oom", time=START + 1, scope="node")
     summary = summary_of(samples(CALM, incidents=(*storm, grave)))
     assert summary.incidents[-1].scope == "node"
-    assert len(summary.incidents) == summarizer.MAX_LISTED
-    assert summary.omitted["incidents"] == 1501 - summarizer.MAX_LISTED
+    assert len(summary.incidents) == MAX_LISTED
+    assert summary.omitted["incidents"] == 1501 - MAX_LISTED
 
 
 def test_a_long_series_stays_small_and_keeps_its_spike():

@@ -10,7 +10,7 @@ from tests.unit.views.verdicts import CRASHING, KUBELET, LEAK, WEB, culprit, har
 def followed(*verdicts):
     """One report a second."""
     harms, outages = [], []
-    troubles = Troubles(harms.append, outages.append)
+    troubles = Troubles(harms.append, outages.append, lambda _: None)
     for number, fields in enumerate(verdicts, 1):
         troubles.follow(judged(time=START + number, **fields))
     troubles.end_run()

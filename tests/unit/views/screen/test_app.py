@@ -34,7 +34,8 @@ def at(number):
 async def test_it_opens_with_the_verdict_and_keys_change_resource_and_sort():
     async with watching(samples(busy(), busy(), busy(300 * MI))) as user:
         assert " ".join(" ".join(user.lines[:2]).split()) == (
-            "HARM kubelet.service waits 180 ms/s for a CPU behind shop/batch. "
+            "HARM kubelet.service runs 4.6 times slower: "
+            "it waits 180 ms/s for a CPU behind shop/batch. "
             "Pods are 1.27 cores over Allocatable: shop/batch."
         )
         assert "kubepods    4.77    3.50    1.27  harm" in user.text
@@ -43,10 +44,12 @@ async def test_it_opens_with_the_verdict_and_keys_change_resource_and_sort():
         assert "kubelet.service (starved)" in user.text
         assert "+200Mi" in user.text
         firsts = []
-        for _ in range(6):
+        for _ in range(7):
             await user.press("s")
             firsts.append(user.rows[0].removeprefix("shop/"))
-        assert firsts == ["db", "batch", "leak", "kubelet.service", "auditd.service", "batch"]
+        assert firsts[:5] == ["db", "batch", "leak", "kubelet.service", "auditd.service"]
+        assert firsts[5:] == ["kubelet.service", "batch"], "by slowdown, and by overrun again"
+        assert "4.6x" in user.text
         await user.press("r")
         assert " CPU (over) [memory] storage " in user.text
         assert "kubepods  4.29Gi  5.90Gi       -  ok" in user.text
@@ -127,7 +130,7 @@ async def test_an_outage_heads_the_screen_and_the_harms_are_told_with_what_to_do
         assert user.lines[0].startswith(" DOWN   The runtime (containerd.service) has been down")
         await user.press("2")
         assert "[2 Incidents (2)]" in user.text
-        assert "Do: give shop/batch a CPU request" in user.text
+        assert "Do: give shop/batch a CPU limit of" in user.text
 
 
 @piloted
@@ -150,7 +153,10 @@ async def test_enter_reads_processes_only_while_the_consumer_is_open():
         await user.press("enter")
         await user.sees("1.50      1Mi   250     ?        ?  make x2 in main")
         assert "1.77  main" in user.text
-        assert "UID uid-batch\nkubelet.service waits 180 ms/s for a CPU behind" in user.text
+        assert (
+            "UID uid-batch\nkubelet.service runs 4.6 times slower: "
+            "it waits 180 ms/s for a CPU behind" in user.text
+        )
         assert "It delays\n    180 ms/s  kubelet.service (starved)" in user.text
         await user.press("escape")
         assert [(name, stop.is_set()) for name, stop in asked] == [("batch", True)]

@@ -1,0 +1,194 @@
+"""What a consumer felt: its time, split into its own and what it lost, and what would end that."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from typing import Literal, get_args
+
+from msgspec import Struct, structs
+
+from allocwatch.model.samples.consumer_id import ConsumerId
+from allocwatch.model.samples.sample import Positive
+
+#: The gravest first. Each has a module in judging/causes/, and a row in views/causes.py.
+Cause = Literal["memory", "disk", "cpu", "steal", "irq", "throttled", "own_memory_limit"]
+CAUSES: tuple[Cause, ...] = get_args(Cause)
+
+Field = Literal["requests.cpu", "limits.cpu", "CPUQuota"]
+
+#: A contributor with a smaller share is not listed, and less blame names nobody.
+MIN_SHARE = 0.1
+#: One that hardly ran has no ratio to speak of.
+MAX_FACTOR = 1000
+_MAX_BEHIND = 20
+
+
+class Slowdown(Struct, frozen=True, kw_only=True):
+    """A measurement, which accuses nobody."""
+
+    #: (own + lost) / own
+    factor: float = 1
+    #: Of the largest loss, and the disk or the limit at which that was.
+    cause: Cause | None = None
+    at: str | None = None
+    #: It wanted more than it got, so its work queued up and its users felt more than `factor`.
+    saturated: bool = False
+
+
+class Behind(ConsumerId, frozen=True, kw_only=True):
+    """Who held the CPU, the disk or the memory. With `pods` above 1 it stands for its workload."""
+
+    cause: Cause
+    seconds: float
+    pods: int = 1
+    #: The part of those seconds for which it was above its entitlement with no excuse.
+    blame: float = 0
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    """A setting of a pod's workload or of a daemon's unit, and its value in cores or bytes."""
+
+    target: ConsumerId
+    container: str | None = None
+    field: Field
+    value: Positive
+    #: What is set now, what the target needed and what it got, as far as each is known.
+    present: float | None = None
+    needed: float | None = None
+    got: float | None = None
+    #: What it needs could not be seen, and may be more.
+    floor: bool = False
+    #: The node has room for it beside the other pods' requests.
+    fits: bool = True
+
+
+class Felt(Struct, frozen=True, kw_only=True):
+    """Over `seconds` of the clock. The other times are summed over threads."""
+
+    seconds: float = 0
+    #: Running, waiting behind its own threads, and what its I/O takes on an unloaded disk.
+    own: float = 0
+    lost: dict[Cause, float] = {}
+    at: dict[Cause, str] = {}
+    #: The part of `lost` in intervals in which it was saturated.
+    saturated: float = 0
+    #: The largest first.
+    behind: tuple[Behind, ...] = ()
+    changes: tuple[Change, ...] = ()
+
+    @property
+    def all_lost(self) -> float:
+        return sum(self.lost.values())
+
+    @property
+    def slowdown(self) -> Slowdown:
+        if not (lost := self.all_lost):
+            return Slowdown()
+        cause = max(self.lost, key=self.lost.__getitem__)
+        return Slowdown(
+            factor=factor_of(self.own, lost),
+            cause=cause,
+            at=self.at.get(cause),
+            saturated=2 * self.saturated >= lost,
+        )
+
+
+class Spell(Struct, frozen=True, kw_only=True):
+    """A stretch of time in which a consumer was slowed."""
+
+    who: ConsumerId
+    start: float
+    length: float
+    #: In a report these two are of the time since the report before, or of its last slow interval
+    #: if that was `lull` seconds ago. In a summary they are of all of it.
+    slowdown: Slowdown
+    felt: Felt
+    lull: float = 0
+
+    @property
+    def end(self) -> float:
+        return self.start + self.length
+
+    @property
+    def behind(self) -> list[Behind]:
+        """Those with a share of its largest loss that is worth listing, the largest first."""
+        cause = self.slowdown.cause
+        least = MIN_SHARE * self.felt.lost.get(cause, 0) if cause else 0
+        return [each for each in self.felt.behind if each.cause == cause and each.seconds >= least]
+
+    @property
+    def blamed(self) -> list[Behind]:
+        """Those of other workloads who slowed it by taking more than their due."""
+        least = MIN_SHARE * self.felt.all_lost
+        return [b for b in self.felt.behind if b.blame >= least and b.group != self.who.group]
+
+    def then(self, later: "Spell") -> "Spell":
+        """With what the next report says of it."""
+        if later.lull:
+            return self
+        felt = together((self.felt, later.felt))
+        length = round(later.end - self.start, 3)
+        return Spell(
+            who=later.who, start=self.start, length=length, slowdown=felt.slowdown, felt=felt
+        )
+
+
+def slowed_by(spells: Iterable[Spell], over: Container[str]) -> list[Spell]:
+    """Those for a CPU, unless mostly behind their own replicas or groups that are not `over`."""
+
+    def otherwise(spell: Spell) -> float:
+        holders = (each for each in spell.felt.behind if each.cause == "cpu")
+        return sum(h.seconds for h in holders if h.group not in over or h.group == spell.who.group)
+
+    waiting = (each for each in spells if each.slowdown.cause == "cpu")
+    return [each for each in waiting if 2 * otherwise(each) <= each.felt.lost["cpu"]]
+
+
+def factor_of(own: float, lost: float) -> float:
+    return round(1 + lost / max(own, lost / (MAX_FACTOR - 1)), 2) if lost else 1
+
+
+def together(parts: Sequence[Felt]) -> Felt:
+    if len(parts) == 1:
+        return parts[0]
+    lost = defaultdict[Cause, float](float)
+    for part in parts:
+        for cause, seconds in part.lost.items():
+            lost[cause] += seconds
+    return Felt(
+        seconds=sum(part.seconds for part in parts),
+        own=sum(part.own for part in parts),
+        lost=dict(lost),
+        at={cause: at for part in parts for cause, at in part.at.items()},
+        saturated=sum(part.saturated for part in parts),
+        behind=by_workload(each for part in parts for each in part.behind),
+        changes=largest(change for part in parts for change in part.changes),
+    )
+
+
+def by_workload(holders: Iterable[Behind]) -> tuple[Behind, ...]:
+    groups: dict[tuple[Cause, str], list[Behind]] = defaultdict(list)
+    holders = list(holders)
+    # A pod goes by its UID until its name is known.
+    latest = {each.key: each for each in holders}
+    for each in holders:
+        groups[each.cause, latest[each.key].group].append(each)
+    joined = (
+        structs.replace(
+            latest[same[-1].key],
+            cause=cause,
+            seconds=sum(each.seconds for each in same),
+            blame=sum(each.blame for each in same),
+            pods=max(len({each.key for each in same}), *(each.pods for each in same)),
+        )
+        for (cause, _), same in groups.items()
+    )
+    return tuple(sorted(joined, key=lambda each: -each.seconds)[:_MAX_BEHIND])
+
+
+def largest(changes: Iterable[Change]) -> tuple[Change, ...]:
+    """One for each setting."""
+    kept: dict[object, Change] = {}
+    for each in changes:
+        key = each.target.group, each.field
+        kept[key] = max(each, kept.get(key, each), key=lambda change: change.value)
+    return tuple(kept.values())

@@ -1,0 +1,140 @@
+"""Waiting for a CPU behind others."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from allocwatch.model.felt import Change
+from allocwatch.model.judging import cpu_changes
+from allocwatch.model.judging.rule import (
+    FULL,
+    MIN_LOST,
+    Case,
+    Interval,
+    Loss,
+    Rule,
+    Share,
+    above_entitlement,
+    is_own_side,
+    is_slowed,
+)
+from allocwatch.model.measuring.taken import lost_to_takers
+from allocwatch.model.report import Consumer, Culprit
+
+#: Some bursts are in order: the kubelet's, the runtime's and the kernel's, who work for others,
+#: and a pod's that fits in Allocatable and alone would slow nobody. Only this long accuses them.
+_PATIENCE_SECONDS = 30
+
+
+def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
+    stalls, waited = victim.stalls, victim.cpu.waited or 0
+    own = (stalls.own_threads or 0) + (stalls.peer or 0)
+    behind = stalls.cpu
+    if behind is None:
+        behind = waited and waited * _others_part(interval, victim)
+        own = waited - behind
+    yield Loss(None, (victim.cpu.used or 0) + own)
+    if not behind:
+        return
+    # Time that is taken from a holder lengthens the wait behind it.
+    behind *= max(0, 1 - sum(lost_to_takers(interval.report.machine, victim).values()) / waited)
+    on_memory = 0.0
+    if interval.shortage:
+        holders = _holders(interval, victim)
+        on_memory = sum(share for who, share, _ in holders if _is_casualty(interval, who))
+        yield Loss("memory", behind * on_memory, interval.shortage.name)
+    yield Loss("cpu", behind * max(0, 1 - on_memory))
+
+
+def _others_part(interval: Interval, victim: Consumer) -> float:
+    """Without BPF the holders are not known, so a wait is split as the use of the CPUs was."""
+    everyone = interval.report.consumers
+    own = sum(each.cpu.used or 0 for each in everyone if is_own_side(victim, each))
+    used = sum(each.cpu.used or 0 for each in everyone)
+    return 1 - own / used if used else 0
+
+
+def _holders(interval: Interval, victim: Consumer) -> Iterator[tuple[Consumer, float, bool]]:
+    """Each with its share of the wait behind others, and whether unlisted replicas are in that."""
+    usage = interval.sample.consumers[victim.key]
+    listed = [
+        (holder, us, usage.delayed_by_replicas_us.get(key, 0))
+        for key, us in usage.delayed_by_us.items()
+        if not is_own_side(victim, holder := interval.consumers[key])
+    ]
+    known = sum(us for _, us, _ in listed) + usage.delayed_by_others_us
+    for holder, us, replicas in listed if known else ():
+        yield holder, (us + replicas) / known, bool(replicas)
+
+
+def _works_for_others(holder: Consumer) -> bool:
+    return holder.critical or holder.kind == "kernel"
+
+
+def _is_casualty(interval: Interval, holder: Consumer) -> bool:
+    """Memory comes first: whoever spins in reclaim is not why the CPU is full."""
+    stalled = holder.stalls.memory
+    reclaims = stalled is None or stalled >= MIN_LOST or _works_for_others(holder)
+    return reclaims and interval.short_of_memory(holder)
+
+
+def _shares(case: Case) -> Iterator[Share]:
+    interval = case.interval
+    holders, pods = list(_holders(interval, case.victim)), interval.report.slices["kubepods"].cpu
+    has_room = (pods.used or 0) < FULL * (pods.budget or 0)
+    rest = 1 - sum(share for who, share, _ in holders if _is_casualty(interval, who))
+    for holder, share, replicas in holders:
+        if rest > 0 and not _is_casualty(interval, holder):
+            mild = has_room and not is_slowed(case.own, case.loss.rate * share / rest)
+            patient = _works_for_others(holder) or (holder.kind == "pod" and mild)
+            yield Share(
+                holder,
+                share / rest,
+                interval.once(_above).get(holder.group, 0) * (_beyond(holder) > 0 or replicas),
+                pods=interval.once(_pods)[holder.group] if replicas else 1,
+                patience=_PATIENCE_SECONDS * patient,
+            )
+
+
+def _beyond(consumer: Consumer) -> float:
+    """Cores beyond a pod's request, or a daemon's part of the overrun of the reservations."""
+    cpu = consumer.cpu
+    if consumer.kind == "pod":
+        return max(0, (cpu.used or 0) - (cpu.request or 0))
+    return 0 if consumer.kind == "other" else cpu.overrun or 0
+
+
+def _above(interval: Interval) -> dict[str, float]:
+    used, due = defaultdict[str, float](float), defaultdict[str, float](float)
+    for each in interval.report.consumers:
+        if beyond := _beyond(each):
+            used[each.group] += (cores := each.cpu.used or 0)
+            due[each.group] += cores - beyond
+    return above_entitlement(used, due)
+
+
+def _pods(interval: Interval) -> Counter[str]:
+    return Counter(each.group for each in interval.report.consumers if not each.gone)
+
+
+def is_owed(case: Case) -> bool:
+    who = case.victim
+    if who.cpu.used is None or who.gone:
+        return False
+    return who.critical or (who.kind == "pod" and who.cpu.used < (who.cpu.request or 0))
+
+
+def _behind_daemons(case: Case) -> float:
+    return sum(
+        share for who, share, _ in _holders(case.interval, case.victim) if who.slice != "kubepods"
+    )
+
+
+def _changes(case: Case, culprit: Culprit | None) -> Iterator[Change]:
+    if culprit:
+        yield from cpu_changes.limit_for_neighbour(case, culprit)
+    # A request is a weight among pods, and does nothing against a daemon.
+    elif case.victim.kind == "pod" and _behind_daemons(case) < 0.5:
+        yield from cpu_changes.request(case)
+
+
+RULE = Rule(_losses, is_owed, _shares, _changes)

@@ -1,0 +1,15 @@
+"""The hypervisor took the CPU. Nobody on the node is to blame."""
+
+from collections.abc import Iterator
+
+from allocwatch.model.judging.causes import cpu
+from allocwatch.model.judging.rule import Interval, Loss, Rule
+from allocwatch.model.measuring.taken import lost_to_takers
+from allocwatch.model.report import Consumer
+
+
+def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
+    yield Loss("steal", lost_to_takers(interval.report.machine, victim).get("steal", 0))
+
+
+RULE = Rule(_losses, cpu.is_owed)

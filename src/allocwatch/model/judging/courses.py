@@ -1,0 +1,64 @@
+"""What has lasted. Slowdowns and harms begin and end by this one rule."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from allocwatch.model.judging.rule import is_slowed
+from allocwatch.model.report import Report
+
+#: It begins after two samples and about 3 s. Samples end on 100 ms edges.
+BEGINS_SAMPLES, _BEGINS_SECONDS = 2, 2.85
+ENDS_SECONDS = 10
+K = TypeVar("K")
+
+
+@dataclass
+class Course:
+    since: float
+    #: Seconds from then to the end of its last slow interval, and from that to now.
+    lasted: float = 0
+    lull: float = 0
+    begun: bool = False
+    #: The slow seconds that this report is the first to tell of.
+    fresh: float = 0
+    samples: int = 0
+    own: float = 0
+    lost: float = 0
+
+
+class Courses(Generic[K]):
+    """Short bursts count by their mean over the lulls, as a longer interval would see them."""
+
+    def __init__(self, least: float) -> None:
+        self._least = least
+        self._courses: dict[K, Course] = {}
+
+    def follow(self, report: Report, rates: Mapping[K, tuple[float, float]]) -> dict[K, Course]:
+        """`rates` are own and lost seconds per second. Gives all that may be or have begun."""
+        seconds, resting, self._courses = report.interval, self._courses, {}
+        for key, (own, lost) in rates.items():
+            if not is_slowed(own, lost, self._least):
+                continue
+            course = resting.pop(key, None)
+            if not (course and self._goes_on(course, own, lost, seconds)):
+                course = Course(round(report.time - seconds, 3))
+                self._goes_on(course, own, lost, seconds)
+            self._courses[key] = course
+        for key, course in resting.items():
+            course.lull = round(course.lull + seconds, 6)
+            course.fresh *= not course.begun
+            if course.lull < ENDS_SECONDS:
+                self._courses[key] = course
+        return self._courses
+
+    def _goes_on(self, course: Course, own: float, lost: float, seconds: float) -> bool:
+        course.lasted += course.lull + seconds
+        course.own += own * (course.lull + seconds)
+        course.lost += lost * seconds
+        course.fresh = seconds + course.fresh * (not course.begun)
+        course.samples, course.lull = course.samples + 1, 0
+        if not (course.begun or is_slowed(course.own, course.lost, self._least * course.lasted)):
+            return False
+        course.begun = course.samples >= BEGINS_SAMPLES and course.lasted >= _BEGINS_SECONDS
+        return True

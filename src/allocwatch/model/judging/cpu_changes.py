@@ -1,0 +1,101 @@
+"""The CPU requests and limits that would end a slowdown."""
+
+import math
+import re
+from collections.abc import Iterator
+
+from allocwatch.model.felt import Change
+from allocwatch.model.judging.rule import Case, Interval
+from allocwatch.model.report import Consumer, Culprit
+
+#: The slowdown to aim for.
+_TARGET = 1.2
+#: A limit is enforced every 100 ms, and so must cover more than the mean.
+_LIMIT_MARGIN = 2
+_CONTAINER_ID = re.compile("[0-9a-f]{12}")
+
+
+def _needed(case: Case) -> tuple[float, bool]:
+    """Cores, and whether that is only a floor. One that is saturated uses less than it needs."""
+    used = case.victim.cpu.used or 0
+    before = case.interval.unhindered.get(case.victim.key, 0) if case.saturated else 0
+    return max(used, before), case.saturated and before <= used
+
+
+def _rounded(cores: float) -> float:
+    """Up, to a figure that a person would write."""
+    step = 0.01 if cores < 0.1 else 0.05 if cores < 2 else 0.5
+    return round(max(1, math.ceil(round(cores / step, 6))) * step, 2)
+
+
+def _busiest(pod: Consumer) -> tuple[str | None, float]:
+    """A container's name if that is known, and its fraction of the pod's use."""
+    cores = pod.cpu.containers
+    if not any(cores.values()):
+        return None, 1
+    name = max(cores, key=cores.__getitem__)
+    return None if _CONTAINER_ID.fullmatch(name) else name, cores[name] / sum(cores.values())
+
+
+def _unrequested(interval: Interval) -> float:
+    pods = (each for each in interval.report.consumers if each.kind == "pod" and not each.gone)
+    allocatable = interval.report.node.allocatable.cpu
+    return (allocatable or math.inf) - sum(each.cpu.request or 0 for each in pods)
+
+
+def request(case: Case) -> Iterator[Change]:
+    pod, (needed, floor) = case.victim, _needed(case)
+    if needed >= (present := pod.cpu.request or 0):
+        container, part = _busiest(pod)
+        yield Change(
+            target=pod.bare(),
+            container=container,
+            field="requests.cpu",
+            value=_rounded(max(needed * part, present)),
+            present=present,
+            needed=round(needed, 3),
+            got=round(pod.cpu.used or 0, 3),
+            floor=floor,
+            fits=needed - present <= case.interval.once(_unrequested),
+        )
+
+
+def _limit(who: Consumer, cores: float, floor: bool = False) -> Iterator[Change]:
+    if who.kind == "pod":
+        container, part = _busiest(who)
+        # The API server refuses a limit under the request.
+        value = _rounded(max(cores * part, who.cpu.request or 0))
+        yield Change(
+            target=who.bare(), container=container, field="limits.cpu", value=value, floor=floor
+        )
+    elif who.kind == "daemon":
+        yield Change(target=who.bare(), field="CPUQuota", value=_rounded(cores), floor=floor)
+
+
+def own_limit(case: Case) -> Iterator[Change]:
+    """One that bursts is throttled at a limit far above its mean, so the limit itself counts."""
+    who, (needed, floor) = case.victim, _needed(case)
+    limits, cores = case.interval.sample.consumers[who.key].cpu_limits, who.cpu.containers
+    if not limits:
+        yield from _limit(who, _LIMIT_MARGIN * max(needed, who.cpu.request or 0), floor=True)
+        return
+    nearest = max(limits, key=lambda name: cores.get(name, 0) / limits[name])
+    needed *= cores.get(nearest, 0) / (sum(cores.values()) or 1)
+    value = _rounded(_LIMIT_MARGIN * max(needed, limits[nearest]))
+    yield Change(
+        target=who.bare(),
+        container=nearest,
+        field="limits.cpu",
+        value=value,
+        present=limits[nearest],
+        floor=floor,
+    )
+
+
+def limit_for_neighbour(case: Case, culprit: Culprit) -> Iterator[Change]:
+    """The wait behind it shrinks with the time for which it holds a CPU."""
+    holder = case.interval.consumers.get(culprit.key)
+    # A limit on the kubelet or the runtime would take the node down.
+    if holder and holder.slice != "kube" and (used := holder.cpu.used) and case.factor > _TARGET:
+        cores = used * (_TARGET - 1) / (case.factor - 1)
+        yield from (each for each in _limit(holder, cores) if each.value < used)

@@ -1,0 +1,233 @@
+"""Adds reports up for `why`, in memory that does not grow with the time or the pods."""
+
+from collections.abc import Iterator, Sequence
+from difflib import get_close_matches
+
+from msgspec import structs
+
+from allocwatch.model.errors import UserError
+from allocwatch.model.felt import Felt, Slowdown, Spell, largest, together
+from allocwatch.model.judging.courses import BEGINS_SAMPLES, Courses
+from allocwatch.model.report import Consumer, Report, Stalls
+from allocwatch.model.samples.consumer_id import ConsumerId
+from allocwatch.model.samples.incident import Incident
+from allocwatch.model.samples.sample import Sample
+from allocwatch.model.samples.target import Target
+from allocwatch.model.summary.gravest import Gravest, Kills
+from allocwatch.model.summary.hurt import HurtTally
+from allocwatch.model.summary.lost_time import Blind, Loss, LostTime, Neighbour, Outcome
+from allocwatch.model.summary.summary import HarmSpan
+from allocwatch.model.summary.troubles import Troubles
+from allocwatch.model.thinning import ThinnedSample
+from allocwatch.model.timeline import Timeline
+
+#: The name in the JSON, and the field of `Stalls`.
+_STALLS = {
+    name: field
+    for name, field in zip(Stalls.__struct_encode_fields__, Stalls.__struct_fields__, strict=True)
+    if field != "peer"
+}
+_MAX_PODS, _MAX_NAMES = 100, 5000
+#: Less time than this is rounding.
+MIN_SECONDS = 0.05
+_MIN_GAP_SECONDS = 2
+#: A queue multiplies a delay, so less than a slowdown can be felt. Less than this is not.
+_NOTICEABLE = 1.2
+
+
+class LostTimeTally:
+    """Give it every sample, also the past ones."""
+
+    def __init__(self, target: Target, starved_after: float) -> None:
+        self._target, self._starved_after = target, starved_after
+        self._timeline = Timeline(starved_after)
+        #: One for each thing that the name can mean.
+        self._meanings: dict[Target, _Tally] = {}
+        self._others: set[str] = set()
+        #: Whether any interval was in the time asked, and when it was last seen before that.
+        self.recorded = False
+        self.seen_before: float | None = None
+
+    def push(self, sample: Sample) -> None:
+        if sample.past and any(self._target.meaning(u.who) for u in sample.consumers.values()):
+            self.seen_before = sample.time
+        if not (report := self._timeline.push(sample)):
+            return
+        self.recorded = True
+        if len(self._others) < _MAX_NAMES:
+            self._others.update(c.title for c in report.consumers if c.kind in ("pod", "daemon"))
+        killed = (who for each in report.incidents for v in each.victims if (who := v.who))
+        for meaning in filter(None, map(self._target.meaning, (*report.consumers, *killed))):
+            if meaning not in self._meanings:
+                self._meanings[meaning] = _Tally(meaning, self._starved_after)
+        lasted = isinstance(sample, ThinnedSample) and len(sample.steps) >= BEGINS_SAMPLES
+        for tally in self._meanings.values():
+            tally.add(report, self._timeline, lasted)
+
+    def alike(self) -> list[str]:
+        """Others whose names come close."""
+        name, others = self._target.name, sorted(self._others)
+        return [each for each in others if name in each][:5] or get_close_matches(
+            self._target.title, others, cutoff=0.7
+        )
+
+    def finish(self) -> LostTime | None:
+        """None if it was not on this node in that time."""
+        meanings = [each for each in self._meanings if each.kind == "Pod"] or list(self._meanings)
+        if len(meanings) < 2:
+            return self._meanings[meanings[0]].finish() if meanings else None
+        namespaces = sorted({each.namespace or "" for each in meanings})
+        if len({each.kind for each in meanings}) == 1 and len(namespaces) > 1:
+            raise UserError(
+                f"{self._target.title} is in the namespaces {', '.join(namespaces)}. "
+                "Choose one with -n."
+            )
+        titles = " or ".join(sorted(repr(each.title) for each in meanings))
+        raise UserError(f"{self._target.title} can be {titles}. Give one of these.")
+
+
+class _Tally:
+    def __init__(self, target: Target, starved_after: float) -> None:
+        self._target = target
+        self._pods: dict[str, ConsumerId] = {}
+        self._forgotten = 0
+        self._felt = Felt()
+        self._node: str | None = None
+        self._start: float | None = None
+        self._end = self._seconds = self._cpu = 0.0
+        self._waited: float | None = None
+        self._steal: float | None = None
+        self._lost: dict[str, Loss | None] = dict.fromkeys(_STALLS)
+        self._large = Courses[tuple[str, str]](starved_after)
+        self._harms = Gravest[HarmSpan](lambda harm: (harm.stalled * harm.length,))
+        self._spells = Gravest[Spell](lambda spell: (spell.felt.all_lost,))
+        self._troubles = Troubles(self._harms.add, lambda _: None, self._spells.add)
+        self._kills = Kills()
+        self._hurt = HurtTally(target)
+
+    def add(self, report: Report, timeline: Timeline, lasted: bool) -> None:
+        matches = self._target.matches
+        mine = [each for each in report.consumers if matches(each)]
+        self._hurt.add(report)
+        # A harm outlasts its stall, and so can outlast its pod.
+        self._troubles.follow(
+            structs.replace(
+                report,
+                harms=tuple(harm for harm in report.harms if matches(harm.victim)),
+                slowdowns=tuple(spell for spell in report.slowdowns if matches(spell.who)),
+            )
+        )
+        killed = list(self._own(report.incidents))
+        for incident in killed:
+            self._kills.add(incident)
+        self._follow_stalls(report, mine, lasted)
+        if not (mine or killed):
+            return
+        self._note([*mine, *(who for each in killed for v in each.victims if (who := v.who))])
+        self._node, self._end = report.node.name, report.time
+        self._start = self._start or report.time - report.interval
+        self._seconds += report.interval * bool(mine)
+        self._felt = together([self._felt, *map(timeline.felt, mine)])
+        self._cpu += sum(each.cpu.used or 0 for each in mine) * report.interval
+        if waits := [each.cpu.waited for each in mine if each.cpu.waited is not None]:
+            self._waited = (self._waited or 0) + sum(waits) * report.interval
+        if report.machine.steal is not None:
+            self._steal = max(self._steal or 0, report.machine.steal)
+
+    def _note(self, pods: Sequence[ConsumerId]) -> None:
+        for pod in pods:
+            self._pods.pop(pod.key, None)
+            self._pods[pod.key] = pod.bare()
+        while len(self._pods) > max(_MAX_PODS, len(pods)):
+            del self._pods[next(iter(self._pods))]
+            self._forgotten += 1
+
+    def _own(self, incidents: Sequence[Incident]) -> Iterator[Incident]:
+        for incident in incidents:
+            victims = tuple(v for v in incident.victims if v.who and self._target.matches(v.who))
+            if victims:
+                yield structs.replace(incident, victims=victims, context=None, members=None)
+
+    def _follow_stalls(self, report: Report, mine: Sequence[Consumer], lasted: bool) -> None:
+        rates = {
+            (pod.key, name): (0.0, rate)
+            for pod in mine
+            for name, field in _STALLS.items()
+            if (rate := getattr(pod.stalls, field)) is not None
+        }
+        courses = self._large.follow(report, rates)
+        for key, (_, rate) in rates.items():
+            old = self._lost[key[1]] or Loss(seconds=0, worst=0, worst_at=report.time, large=False)
+            course = courses.get(key)
+            self._lost[key[1]] = Loss(
+                seconds=old.seconds + rate * report.interval,
+                worst=max(old.worst, rate),
+                worst_at=report.time if rate >= old.worst else old.worst_at,
+                large=old.large or bool(course and not course.lull and (course.begun or lasted)),
+            )
+
+    def finish(self) -> LostTime:
+        self._troubles.end_run()
+        felt, start = self._felt, self._start or 0
+        harms = tuple(sorted(self._harms.kept(), key=lambda harm: harm.start))
+        spells = tuple(sorted(self._spells.kept(), key=lambda spell: spell.start))
+        incidents, pods = self._kills.kept(), tuple(self._pods.values())
+        slowdown = felt.slowdown if felt.all_lost >= MIN_SECONDS else Slowdown()
+        unseen = self._end - start - self._seconds
+        unseen, unmeasured = unseen * (unseen >= _MIN_GAP_SECONDS), tuple(self._unmeasured())
+        holds: dict[Outcome, object] = {
+            "killed": incidents,
+            "harmed": harms,
+            "slowed": spells,
+            "delayed": slowdown.factor >= _NOTICEABLE,
+            "nothing-measured": unmeasured or unseen,
+        }
+        # A brief one, as when it started, says little of what it needs.
+        most = max((each.felt.all_lost for each in spells), default=0)
+        changes = [
+            c for each in spells if 2 * each.felt.all_lost >= most for c in each.felt.changes
+        ]
+        changes += [change for harm in harms for change in harm.changes]
+        return LostTime(
+            node=self._node,
+            target=pods[-1].title if self._target.kind == "Pod" else self._target.title,
+            outcome=next((outcome for outcome, it_does in holds.items() if it_does), "nothing"),
+            pods=pods,
+            pods_seen=len(pods) + self._forgotten,
+            start=start,
+            end=self._end,
+            seconds=self._seconds,
+            cpu_seconds=self._cpu,
+            waited_seconds=self._waited,
+            slowdown=slowdown,
+            slowdowns=spells,
+            own_seconds=felt.own,
+            lost_seconds=felt.all_lost,
+            lost=self._lost,
+            behind=tuple(self._neighbours(pods)),
+            steal=self._steal,
+            harms=harms,
+            incidents=incidents,
+            hurt=self._hurt.finish(),
+            changes=largest([*changes, *self._hurt.changes]),
+            unmeasured=unmeasured,
+            unseen=unseen,
+        )
+
+    def _neighbours(self, pods: Sequence[ConsumerId]) -> Iterator[Neighbour]:
+        own = {pod.group for pod in pods}
+        for each in (each for each in self._felt.behind if each.cause == "cpu" and each.seconds):
+            yield Neighbour(
+                seconds=each.seconds,
+                share=each.seconds / self._felt.lost["cpu"],
+                whole_workload=each.pods > 1,
+                replicas=each.group in own,
+                **each.identity(),
+            )
+
+    def _unmeasured(self) -> Iterator[Blind]:
+        stalls: tuple[Blind, ...] = ("cpu", "throttled", "memory", "disk")
+        yield from (name for name in stalls if self._lost[name] is None)
+        if self._steal is None:
+            yield "steal"
+        yield from ("hung", "memory.high", "shortages")
