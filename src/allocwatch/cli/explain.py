@@ -75,6 +75,7 @@ def _explain(options: "NodeOptions", provider: str | None) -> "Explanation":
     from allocwatch.cli.snapshot import snapshot
     from allocwatch.kube.discovery import Discovery
     from allocwatch.model.advice import waterfall
+    from allocwatch.model.budgets import messages
     from allocwatch.model.budgets.node import Resources
     from allocwatch.model.budgets.precedence import surprises
     from allocwatch.model.budgets.providers import as_provider
@@ -86,7 +87,10 @@ def _explain(options: "NodeOptions", provider: str | None) -> "Explanation":
         node, kubelet = discovery.node(), discovery.kubelet()
         requested, filesystem = discovery.requested(), discovery.storage().filesystem
         told = tuple(symptoms(discovery.node_object(), node))
-        unread = tuple(passed_over(discovery.node_object()))
+        pods = (discovery.specs() or {}) if options.pods else {}
+        evictions = messages.find(" ".join(each.eviction or "" for each in pods.values()))
+        told += tuple(messages.meanings(evictions, node.capacity))
+        unread = tuple(passed_over(discovery.node_object(), kubelet is not None))
         node = replace(
             node, notes=tuple(dict.fromkeys((*node.notes, *discovery.problems().values())))
         )

@@ -30,11 +30,13 @@ _OPTIONS = (
     click.option(
         "--kubelet-config",
         metavar="FILE",
-        help="A KubeletConfiguration, a /configz answer, or an installer's file, such as k3s's.",
+        help="A KubeletConfiguration, a /configz answer, or any file that sets the kubelet.",
     ),
     click.option("--node-group", metavar="NAME", help="One of the groups in an installer's file."),
     click.option(
-        "--node", metavar="FILE", help="The Node as JSON or YAML, or `kubectl describe node`."
+        "--node",
+        metavar="FILE",
+        help="The Node as JSON, YAML or `kubectl describe node`; or symptoms, such as Events.",
     ),
     click.option("--pods", metavar="FILE", help="The node's pods as JSON or YAML."),
     click.option(

@@ -22,9 +22,9 @@ _FLAGS = "|".join(name[2:].replace("-", "[-_]") for name in flags.FLAG_OF.values
 _ITEM = rf"""(?:{_HOLE}|[=<]["']?(?=[\w$])|[\w.%<=:/;$-])++"""
 _FLAG = re.compile(
     rf"""(?<![\w/-])(?P<dashes>--|kubelet\.)?(?P<name>{_FLAGS})(?![\w-])"""
-    r"""(?:(?P<equals>=)|["']?[,:]?\s{1,200}+(?:= |- |["']?value["']?\s*[:=]\s*)?|":)["']?"""
-    rf"""(?P<value>(?!--){_ITEM}(?:["']?, ?(?!-*(?:{_FLAGS})\b){_ITEM})*)?"""
-    r"""(?P<rest> (?:cpu|memory|ephemeral-storage|\w+\.available)[=<]\S+)?"""
+    r"""(?:(?P<equals>=)|["']?[,:]?\s{1,200}+(?:= |- |["']?value["']?\s*[:=]\s*)?|":)["']?\[?"""
+    rf"""(?P<value>(?!--){_ITEM}(?:["']?, ?(?!--|(?:{_FLAGS})[=:]){_ITEM})*)?"""
+    r"""(?P<rest>(?: (?:cpu|memory|ephemeral-storage|\w+\.\w+)[=<][\w.%]+)*)"""
 )
 _NAME = re.compile(
     r"(?:(?<![A-Za-z/])|(?=[A-Z][a-z]))(?i:"
@@ -43,9 +43,10 @@ _VALUE = (
 )
 _ENTRY = re.compile(
     r"""(?P<gap>(?:[\s,;"'`|-]|\.\.\.)*+)(?P<key>[A-Za-z][\w.-]{0,60}+(?: (?:- )?[A-Z]\w*){0,3})"""
-    rf"""["'\]]{{0,2}}[ \t]*(?:=>|[:=<])[ \t]*{_VALUE}"""
+    rf"""["'\]]{{0,2}}[ \t]*(?:=>|\|=|[:=<])[ \t]*{_VALUE}"""
 )
 _ASSIGNED = r"""["'\]]{0,2}[ \t]*(?:=>|[:=])"""
+_GIVEN = re.compile(rf"""{_ASSIGNED}|\.["']?(?:cpu|memory|ephemeral|nodefs|imagefs)""")
 _DEFINITION = re.compile(
     rf"""(?m)(?<![^\s"])(\w+)"?(?:=|[ \t]*+[:=][ \t]+)({_QUOTED}|[^\s"'{{\[|][^\s"']*+)"""
 )
@@ -66,11 +67,11 @@ class Found(NamedTuple):
 
 def without_remarks(text: str) -> str:
     """Comments, and the older values that a diff, a plan or kubectl's annotation shows."""
-    if re.search(r"(?m)^(@@ -\d|diff --git)", text):
+    if re.search(r"(?m)^(@@ -\d|diff --git|\+ *+[\"\w-]+.*[:=])", text):
         text = re.sub(r"(?m)^\+", " ", re.sub(r"(?m)^-.*\n?", "", text))
     text = re.sub(r"""(?m)^[ \t]*+[+~] (?=["\w])""", lambda m: " " * len(m[0]), text)
     return re.sub(
-        r"""(?m)(?<!\S)(?:#(?!!)|//).*|(?<!\S)/\*\s(?s:.{0,5000}?)\*/"""
+        r"""(?m)(?<!\S)(?:#(?!!)|//).*|(?<!\S)/\*\s(?s:(?!/\*).){0,5000}?\*/"""
         r"""|^[ \t]*+(?:;|"?description\b).*"""
         r"""|last-applied-configuration(?:"?: ".*|:[ |]*\n.*|.*)|(?:"[^"\n]{0,200}"|\b\w+) -> """,
         "",
@@ -90,7 +91,22 @@ def plain(text: str) -> str:
     text = re.sub(
         r"(?i)(kube|system)_(cpu|memory|\w{9}_storage|pid)_reserved", r"\1_reserved_\2", text
     )
-    return _filled(_filled(text))
+    return _filled(_filled(_from_log(text)))
+
+
+def _from_log(text: str) -> str:
+    """The kubelet logs its settings as Go's structures, after its flags with all their defaults."""
+    text = re.sub(r"FLAG: .*" if "Signal" in text else r'FLAG: \S+="(\[])?"', "", text)
+    text = re.sub(
+        r"\{i:\{value:(\d+) scale:(-?\d)} d:\S+ s:(\S*) \S+}",
+        lambda m: m[3] or f"{m[1]}e{m[2]}",
+        text,
+    )
+    return re.sub(
+        r"""\{"?Signal"?:"?([\w.]+).{0,60}?Quantity"?:"?([\w.<>]+)\W+Percentage"?:(\d\.?\d*)}[^{}]*}""",
+        lambda m: f" {m[1]}: {m[2] if m[2][0].isdigit() else f'{float(m[3]) * 100:g}%'}",
+        text,
+    )
 
 
 def _filled(text: str) -> str:
@@ -137,9 +153,9 @@ def settings(text: str) -> Iterator[Found]:
         if name.start() >= end:
             is_map = ALIASES[squashed(name[0])] in STRING_MAPS
             value, end = _map(rest, name) if is_map else _scalar(rest, name)
-            if value is None and is_map and re.match(_ASSIGNED, rest[name.end() : name.end() + 99]):
+            if value is None and is_map and _GIVEN.match(rest, name.end()):
                 found.append(Found(name.start(), unread=_line(text, name.start()).strip()))
-            elif value:
+            elif value or value == {}:
                 found.append(Found(name.start(), fields={name[0]: value}))
     for more in re.finditer(r"(?<!\S)\$\{?\w*(ARGS|FLAGS|OPTS)}?(?!\S)", rest):
         if "kubelet" in _line(text, more.start()).lower():
@@ -157,7 +173,8 @@ def _flag(match: re.Match[str], line: str) -> Found | None:
     if not dashed and ("_" in match["name"] or not value):
         return None
     # `eviction-hard = {` starts a block, and "--max-pods and" is prose.
-    spaced = pairs or (re.match(_SCALAR, value) and (dashed or "\n" not in match[0]))
+    below = not dashed and "\n" in match[0] and "value" not in match[0]
+    spaced = (pairs or re.match(_SCALAR, value)) and not below
     if not (match["equals"] or spaced):
         return None
     wrapped = re.search(r"kubelet-arg\W{1,6}$", line.partition(match[0].partition("\n")[0])[0])
@@ -179,8 +196,15 @@ def _scalar(text: str, name: re.Match[str]) -> tuple[Any, int]:
     field, after = ALIASES[squashed(name[0])], text[name.end() : name.end() + 1000]
     if field == "enforceNodeAllocatable":
         each = r"pods|none|(?:kube|system)-reserved(?:-compressible)?"
-        listed = re.match(rf"""{_ASSIGNED}(?:[\s"',\[-]*+(?:{each})\b(?!["']?[:=]))+""", after)
-        return (listed[0], name.end() + listed.end()) if listed else (None, name.end())
+        listed = re.match(
+            rf"""{_ASSIGNED}(?:(?:[\s"',\[{{-]|map|:{{}})*+(?:{each})\b(?!"?[:=](?!{{}})))+""",
+            after,
+        )
+        return (
+            (re.findall(each, listed[0]), name.end() + listed.end())
+            if listed
+            else (None, name.end())
+        )
     if field in ("mergeDefaultEvictionSettings", "cgroupsPerQOS"):
         switch = re.match(rf"(?i){_ASSIGNED}\W*(true|false)", after)
         return switch and switch[1], name.end()
@@ -210,10 +234,10 @@ def _map(text: str, name: re.Match[str]) -> tuple[Any, int]:
     if found:
         return found, at
     after = text[name.end() : name.end() + 1000]
-    if re.match(
-        rf"""(?i){_ASSIGNED}[ \t]*(null|nil|true|false|\{{\s*}}|map\[]|""|''|<none>)""", after
-    ):
+    if re.match(rf"{_ASSIGNED}[ \t]*(\{{\s*}}|(map)?\[])", after):
         return {}, name.end()
+    if re.match(rf"""(?i){_ASSIGNED}[ \t]*(null|nil|true|false|""|''|<none>)""", after):
+        return "", name.end()
     given = re.match(rf"{_ASSIGNED}[ \t]*{_VALUE}", after)
     value = _value(given) if given else None
     return (value if value and re.search(rf"{_HOLE}|\$\w", value) else None), name.end()

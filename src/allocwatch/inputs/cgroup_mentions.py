@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from allocwatch.inputs.strangers import what_it_is
 from allocwatch.model.advice.logged_kills import LoggedKill
 from allocwatch.model.errors import UserError
+from allocwatch.model.samples.cgroup_role import within
 
 # A line of /proc/PID/cgroup, or a folder of the mounted hierarchy.
 _PREFIX = re.compile(
@@ -14,15 +15,16 @@ _PREFIX = re.compile(
 )
 #: Each fact of a report. Any may be missing, and the `cpuset` there is that of whoever ran out.
 _FACTS = re.compile(
-    r"(?P<start>invoked oom-killer)"
+    r"(?P<start>invoked oom-killer)|(?P<stack>mem_cgroup_(?:out_of_memory|oom_synchronize)\+)"
     r"|memory: usage \d+kB,\s+limit\s+(?P<limit_kib>\d{1,16})kB"
-    r"|cgroup stats for (?P<stats>/\S{0,4096}?):(?!\S)"
+    r"|cgroup stats for (?P<stats>/\S{0,4096}?):(?!\S)(?P<listed>\s+cache:)?"
     r"|constraint=CONSTRAINT_(?P<constraint>NONE|MEMCG|CPUSET|MEMORY_POLICY)"
     r"|(?P<whole>global_oom)|oom_memcg=(?P<limit>/[^,\s=]*+),"
     r"|task_memcg=(?P<path>/[^,\s]*)(?P<ended>,)?(?:\s*task=(?P<task>.{0,64}?),\s*pid=(?P<pid>\d{1,10}),?)?"
     r"|Task in (?P<old_path>/\S{0,4096}+)(?P<old_ended>\s+killed)?"
     r"(?:\s+as a result of limit of\s*(?P<old_limit>/[^\s>]*+(?!>))?)?"
-    r"|Tasks in (?P<group>/\S*)\s+are going|Killed (?P<oomd>/\S+) due to (?:memory|swap)"
+    r"|Tasks in (?P<group>/\S*)\s+are going"
+    r"|(?:Killed |SIGKILL to cgroup .{0,200}?/sys/fs/cgroup)(?P<oomd>/[^\s\"]+)(?:\"| due to)"
     r"|(?:(?P<of>[Mm]emory cgroup out|Out) of memory[^:\n]{0,40}:\s+)?Kill(?:ed)? process\s+"
     r"(?P<victim>\d{1,10})(?:, UID \d+,)?\s+\((?P<name>.{0,64}?)\)(?!\))"
     r"|victim process: (?P<event_name>[^,\n]{1,64}), pid: (?P<event_pid>\d{1,10})"
@@ -31,7 +33,12 @@ _FACTS = re.compile(
 )
 _LOG = re.compile(
     r"oom[-_]kill|[Oo]ut of memory|Kill(ed)? process|_memcg=|Tasks? in /|cgroup stats for|Killed /"
-    r"|victim process:"
+    r"|victim process:|SIGKILL to cgroup"
+)
+#: Where a terminal has wrapped a line, inside a path or the list that has it.
+_WRAP = re.compile(
+    r"(?<=[\w/=,.-]{2})[ \t]*+\n[ \t]*+(?!\d{4}/|oom-kill:)"
+    r"(?=[\w.@=,-]*?(?:[\w-]/[a-z\d]|,task|,pid=)|[\da-f_]{8}[\w.]*+(?: killed|\n))"
 )
 _WHOLE_NAME = re.compile(r".*(\.scope|\.service|[0-9a-f]{64})")
 
@@ -65,16 +72,24 @@ def paths(arguments: Sequence[str]) -> list[tuple[str, str]]:
 
 
 def kills(text: str) -> list[LoggedKill]:
-    log = _Log()
+    log, text = _Log(), _WRAP.sub("", text)
     for fact in _FACTS.finditer(text):
         log.take(fact)
-    found = [each for each in log.kills if each.path or each.pid or each.scope]
+    found = [each for each in log.kills if each.path or each.pid or each.limit]
     for each in found:
-        # The victim is inside the cgroup whose limit was reached.
+        if each.cut is None and not within(each.path or each.limit or "/", each.limit or "/"):
+            # A victim is inside the cgroup at its limit, so this one was cut off.
+            each.limit, each.constraint = None, "cgroup"
         if each.pid and not each.role and each.scope in ("container", "pod", "daemon"):
             each.path, each.cut = each.limit, None
+    if any(each.path for each in found):
+        return found
     named = dict.fromkeys(fact["stats"] for fact in _FACTS.finditer(text) if fact["stats"])
-    return found if any(x.path or x.pid for x in found) else [*map(LoggedKill, named)] or found
+    victims = [each for each in found if each.pid]
+    limits = {each.limit for each in victims}
+    return [*(LoggedKill(path) for path in named if path not in limits), *victims] or [
+        each for each in log.kills if each.scope
+    ]
 
 
 class _Log:
@@ -96,12 +111,15 @@ class _Log:
         told = kill.path or kill.pid
         if fact["start"]:
             self._open(True)
+        elif fact["stack"]:
+            self._open(told).constraint = "cgroup"
         elif fact["limit_kib"]:
             kill = self._open(told and (kill.pid or kill.limit_bytes))
             kill.limit_bytes, kill.constraint = int(fact["limit_kib"]) << 10, "cgroup"
         elif fact["stats"] and not told:
-            # The first is the cgroup at its limit, and those below it follow.
-            kill.limit = kill.limit or fact["stats"]
+            # Before 5.3 those below the cgroup at its limit follow it, and the first may be cut.
+            sure = kill.limit_bytes or not fact["listed"]
+            kill.limit = kill.limit or (fact["stats"] if sure else None)
         elif kind := fact["constraint"]:
             kill = self._open(told)
             kill.constraint = {"NONE": None, "MEMCG": "cgroup"}.get(kind, "numa")
@@ -116,6 +134,7 @@ class _Log:
             inside = kill.path and kill.path.startswith(path) and fact["group"]
             kill = self._open(not (same or inside) or (self._grouped and kill.path != path))
             kill.path, kill.cut = kill.path if inside else path, kill.cut if inside else None
+            kill.constraint = "userspace" if fact["oomd"] else kill.constraint
             self._grouped = True
         else:
             self._victim(kill, fact)

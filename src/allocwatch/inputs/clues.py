@@ -22,9 +22,11 @@ _FREE = re.compile(rf"(?m)^[> \t]*+Mem:((?:[ \t]++{_SIZE}){{6}})")
 _SECTION = re.compile(
     r"(?m)^[> \t]*+(?:(?:\[.{1,80}?]|\S{0,80}?)[$#%\u276f] +(?:sudo )?"
     r"((?:kubectl|oc|k|df|du|cat|top|ps|docker|crictl|systemctl|systemd-cg\w+|lscpu|vmstat)\b.*)"
-    r"|((?:[A-Z][\w%()/-]*+ {1,80}+){2,12}(?:[A-Z][A-Z%()/+-]++|Mounted on))[ \t]*$|(MemTotal:.*))"
+    r"|((?:[A-Z][\w%()/-]*+ {1,80}+){2,12}(?:[A-Z][A-Z%()/+-]++|Mounted on))[ \t]*$)"
 )
-_READ = re.compile(r"describe|\btop +(no|po)|get +(ev|\S+ .*-o ?(json|yaml))|CPU\(cores|REASON")
+_READ = re.compile(
+    r"describe|\btop +(no|po)|get +(ev|\S+ .*-o ?(json|yaml))|CPU\(cores|REASON|meminfo"
+)
 _MOST = 5
 
 
@@ -39,28 +41,33 @@ def read_clues(text: str) -> Clues:
         messages=messages.find(text),
         top=top,
         top_pods=sum(map(int, _TOP_POD.findall(text))) << 20,
-        free=_free(text),
+        free=tuple(each for each in _free(text) if each.total),
         kills=tuple(_kills(text)),
         unread=tuple(dict.fromkeys(_unread(text))),
+        has_settings=MENTION.search(text) is not None,
     )
 
 
-def _free(text: str) -> Free | None:
-    if not (row := _FREE.search(text)):
-        return None
-    sizes = re.findall(_SIZE, row[1])
-    total, used, free, _, fifth, sixth = (
-        float(number.replace(",", ".")) * 1024 ** "BKMGT".index(unit or "B")
-        for number, unit in sizes
-    )
-    asked = re.search(r"\bfree(?: +-\w*?([bkmg])\w*)?[ \t]*$", text[: row.start()], re.MULTILINE)
-    unit = 1 if sizes[0][1] else asked and 1024 ** "bkmg".index(asked[1] or "k")
-    if not total:
-        return None
-    # Before procps 3.3.10 the last two were buffers and cached, and `used` had both in it.
-    if "buffers" in text[max(0, row.start() - 200) : row.start()]:
-        return Free(unit, total, used - fifth - sixth, free, fifth + sixth)
-    return Free(unit, total, used, free, fifth, sixth)
+def _free(text: str) -> Iterator[Free]:
+    for row in _FREE.finditer(text):
+        sizes, above = re.findall(_SIZE, row[1]), text[max(0, row.start() - 300) : row.start()]
+        total, used, free, _, fifth, sixth = (
+            float(number.replace(",", ".")) * 1024 ** "BKMGT".index(unit or "B")
+            for number, unit in sizes
+        )
+        asked = re.findall(r"(?m)\bfree(?: +-\w*?([bkmg])\w*)?[ \t]*$", above)
+        unit = 1 if sizes[0][1] else 1024 ** "bkmg".index(asked[-1] or "k") if asked else None
+        # Before procps 3.3.10 the last two were buffers and cached, and `used` had both in it.
+        if "buffers" in above[-120:]:
+            yield Free(unit, total, used - fifth - sixth, free, fifth + sixth)
+        else:
+            yield Free(unit, total, used, free, fifth, sixth)
+    kib = {name: int(size) for name, size in re.findall(r"\b(\w+): +(\d{1,15}) kB", text)}
+    if {"MemTotal", "MemFree", "Cached"} <= kib.keys():
+        total, free = kib["MemTotal"], kib["MemFree"]
+        cache = sum(kib.get(name, 0) for name in ("Cached", "Buffers", "SReclaimable"))
+        used = total - free - cache
+        yield Free(1024, total, used, free, cache, kib.get("MemAvailable"), "/proc/meminfo")
 
 
 def _kills(text: str) -> Iterator[str]:
@@ -80,5 +87,3 @@ def _unread(text: str) -> Iterator[str]:
         if not (_READ.search(found[0]) or (after_command and not found[1])):
             yield f"`{title}`"
         after_command = bool(found[1]) and not _READ.search(found[0])
-    if MENTION.search(text):
-        yield "the kubelet's settings (give the same text as --kubelet-config too)"

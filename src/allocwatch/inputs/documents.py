@@ -106,6 +106,10 @@ def objects(document: Document, keep_bare: bool = False) -> list[dict[str, Any]]
     return found
 
 
+def dumped(value: object) -> str:
+    return json.dumps(value, indent=1, default=str, ensure_ascii=False, skipkeys=True)
+
+
 def of_kind(document: Document, kind: str, how: str) -> list[dict[str, Any]]:
     """Other kinds are passed over, as `kubectl get all` has them, but a misspelt one is not."""
     found = objects(document)

@@ -4,7 +4,6 @@ The kubelet's own file, and that of an installer in `installers.py`, is read by 
 that a setting in the wrong place is told. Anything else is searched by `any_text.py`.
 """
 
-import json
 import re
 import textwrap
 from collections.abc import Iterator
@@ -14,16 +13,13 @@ from allocwatch.inputs import any_text, documents, installers
 from allocwatch.inputs import installer_forms as forms
 from allocwatch.inputs.documents import Bare, Document, MalformedError
 from allocwatch.inputs.installers import Form, Installer
+from allocwatch.inputs.node_groups import GROUPS, MASTERS, Piece, Trail
 from allocwatch.model.budgets import flags
 from allocwatch.model.budgets.kubelet import SIGNAL_NAMES, Config
 from allocwatch.model.budgets.node import RESOURCES
 from allocwatch.model.errors import UserError
 
 KIND, API_VERSION = "KubeletConfiguration", "kubelet.config.k8s.io/v1beta1"
-#: The node group of settings that only the control plane gets.
-MASTERS = "masters"
-#: Lists and maps with one entry for each group of nodes.
-GROUPS = re.compile(r"(?i)\w*(node|worker)_?(group|pool)s(_launch_template)?|workers|agentPoolP\w+")
 _WHOLE_CLUSTER = ("Cluster", "ClusterConfig", "ConfigMap", "NodeConfig", "Shoot", KIND)
 _RESERVING = re.compile(
     r"(kube|system)\w*reserved|eviction(hard|soft)|(hard|soft)evictionthreshold|reservedresources\w+"
@@ -36,24 +32,6 @@ _KEYS = {*RESOURCES, *SIGNAL_NAMES}
 _MAX_EMBEDDED = 4
 MAX_SEARCHED = 4 * 2**20
 _MAX_PIECES = 1000
-
-#: The blocks around a setting in text that was searched: the title of each, and where it starts.
-Trail = tuple[tuple[str, int], ...]
-
-
-class Piece(NamedTuple):
-    """Settings from one place in a file."""
-
-    group: str | None
-    config: Config = {}  # noqa: RUF012
-    words: tuple[str, ...] = ()
-    #: Why the kubelet would not load them.
-    faults: tuple[str, ...] = ()
-    #: It is a whole KubeletConfiguration, and no patch.
-    whole: bool = False
-    depth: int = 0
-    trail: Trail = ()
-    origin: str = ""
 
 
 class _At(NamedTuple):
@@ -112,6 +90,12 @@ class Reading:
                 f"{self._name} has lost its indentation. If the real file looks like this, the "
                 "kubelet ignores these settings."
             )
+        dashed = sorted(x for x in keys if "-" in x and _RESERVING.fullmatch(forms.squashed(x)))
+        if dashed and not (at.depth or "kind" in keys or any(map(installers.owners, found))):
+            self.notes.append(
+                f"{self._name} has {', '.join(dashed)}, which count here as flags. In its own file "
+                "the kubelet ignores them: write evictionHard or kubeReserved there, as maps."
+            )
         # Prose and scripts can be valid YAML by chance.
         if flat or any(re.search(r"[\s=]", key) for key in keys):
             return self._search(text, at)
@@ -137,23 +121,24 @@ class Reading:
         if at.depth < _MAX_EMBEDDED:
             text = _EMBEDDED.sub(lambda x: self._embedded(x[0], inside(x.start())), text)
         for each in any_text.settings(text):
-            here = inside(each.at)
-            config = forms.from_fields(each.fields, self._name)[0]
-            whole = bool(config) and KIND in text[max(0, each.at - 9999) : each.at + 9999]
-            if each.unread:
-                self.unread.append(each.unread[:100])
-            elif (
-                each.words
-                and self.pieces
-                and self.pieces[-1].words
-                and (self.pieces[-1].trail == here.trail)
-            ):
-                # Flags of one command add to each other.
-                self.pieces.append(here.piece(words=self.pieces.pop().words + each.words))
-            elif each.words or config:
-                self.pieces.append(here.piece(config=config, words=each.words, whole=whole))
-            if max(len(self.pieces), len(self.pieces and self.pieces[-1].words)) > _MAX_PIECES:
-                raise UserError(f"{self._name} has over {_MAX_PIECES} settings. Give one node's.")
+            near = text[max(0, each.at - 9999) : each.at + 9999]
+            self._found(each, inside(each.at), whole=bool(each.fields) and KIND in near)
+
+    def _found(self, found: any_text.Found, at: _At, whole: bool) -> None:
+        config = forms.from_fields(found.fields, self._name)[0]
+        # To the kubelet itself, unlike an installer, an empty map is no thresholds at all.
+        if found.fields == {"evictionHard" if whole else "HardEvictionThresholds": {}}:
+            config = {"evictionHard": {}}
+        words = found.words
+        # Flags of one command add to each other.
+        if words and self.pieces and self.pieces[-1].words and self.pieces[-1].trail == at.trail:
+            words = self.pieces.pop().words + words
+        if found.unread:
+            self.unread.append(found.unread[:100])
+        elif words or config:
+            self.pieces.append(at.piece(config=config, words=words, whole=whole))
+        if max(len(self.pieces), len(words)) > _MAX_PIECES:
+            raise UserError(f"{self._name} has over {_MAX_PIECES} settings. Give one node's.")
 
     def _embedded(self, text: str, at: _At) -> str:
         """Returns the text if it is still to be searched, and else as much blank space."""
@@ -161,7 +146,7 @@ class Reading:
             found = documents.objects(Document("", textwrap.dedent(text)), keep_bare=True)
         except MalformedError:
             return text
-        if not all(each.get("kind") == KIND or _owners(each) for each in found):
+        if not all(each.get("kind") == KIND or installers.owners(each) for each in found):
             return text
         for each in found:
             self._object(each, at)
@@ -191,7 +176,7 @@ class Reading:
             for key in reversed(path.split("/", documents.MAX_DEPTH)[1:] or [path]):
                 found = {key.replace("~1", "/"): found}
             return self._object(found, at)
-        owners = () if kind == KIND or self._strict else _owners(found)
+        owners = () if kind == KIND or self._strict else installers.owners(found)
         if kind == KIND or (not (kind or owners) and (self._strict or _kubelets_own(found))):
             return self._config(found, at, whole=True)
         if kind == "InitConfiguration" and (at.group or "").startswith("worker"):
@@ -204,7 +189,7 @@ class Reading:
         if kind and kind not in _WHOLE_CLUSTER and (name or str(kind).endswith("Configuration")):
             at = at._replace(group=at.group or str(name or kind))
         if not owners:
-            return self._search(_dumped(found), at)
+            return self._search(documents.dumped(found), at)
         at = at._replace(marked=owners, path=(kind,) if kind == "KubeletConfig" else ())
         top = next((each for each in owners if "" in each.places), None)
         used = self._take(top.places[""], found, at) if top else set()
@@ -281,19 +266,6 @@ class Reading:
         if whole and found.get("apiVersion", API_VERSION) != API_VERSION:
             faults.append(f"its apiVersion is {str(found['apiVersion'])[:60]}, not {API_VERSION}")
         self.pieces.append(at.piece(config=config, faults=tuple(faults), whole=whole))
-
-
-def _dumped(value: object) -> str:
-    return json.dumps(value, indent=1, default=str, ensure_ascii=False, skipkeys=True)
-
-
-def _owners(found: dict[Any, Any]) -> tuple[Installer, ...]:
-    """The installers whose own object this is, as its outermost keys tell."""
-    top = {
-        key: dict.fromkeys(value) if isinstance(value, dict) else str(value)[:40]
-        for key, value in found.items()
-    }
-    return tuple(each for each in installers.marked(_dumped(top)) if each is not installers.EKS)
 
 
 def _kubelets_own(found: dict[Any, Any]) -> bool:

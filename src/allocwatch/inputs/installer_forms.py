@@ -23,6 +23,8 @@ ALIASES = FIELD_NAMES | {
     "reservedcpus": "reservedSystemCPUs",
     "reservedresourcesconfig": "kubeReserved",
     "hardevictionthresholds": "evictionHard",
+    "kubereservedcgroupname": "kubeReservedCgroup",
+    "systemreservedcgroupname": "systemReservedCgroup",
 }
 #: Each key of a map, and the unit that its figure lacks.
 KEYS = {squashed(name): (name, "") for name in (*RESOURCES, *SIGNAL_NAMES)} | {
@@ -32,6 +34,7 @@ KEYS = {squashed(name): (name, "") for name in (*RESOURCES, *SIGNAL_NAMES)} | {
     "memoryreservedmib": ("memory", "Mi"),
     "effectivecpureservedmillicore": ("cpu", "m"),
     "effectivememoryreservedmib": ("memory", "Mi"),
+    "storage": ("ephemeral-storage", ""),
     "es": ("ephemeral-storage", ""),
 }
 STRING_MAPS = (

@@ -5,8 +5,9 @@ stands where the installer would not look for it.
 """
 
 import re
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from allocwatch.inputs.documents import dumped
 from allocwatch.model.budgets.kubelet import K3S_EVICTION, Config
 
 #: `config` is handed to the kubelet as it is. `fields` are the same settings in the installer's
@@ -27,8 +28,6 @@ class Installer(NamedTuple):
     merges: bool = True
     #: The provider whose formula gives the BY_SIZE figures.
     formula: str | None = None
-    #: How it overrides what users set.
-    pitfall: str = ""
 
 
 _SIZED = dict.fromkeys(("cpu", "memory", "ephemeral-storage"), BY_SIZE)
@@ -44,7 +43,11 @@ def _key(names: str) -> str:
     return rf"""(?<![\w./-])(?:{names})["']?\s?[:=]"""
 
 
-KUBELET = Installer("the kubelet", merges=False)
+KUBELET = Installer(
+    "the kubelet",
+    marks=(r"KUBELET_\w{0,30}(ARGS|FLAGS)\W{1,4}--|kubelet\W{1,40}extra_args|kubeletExtraArgs",),
+    merges=False,
+)
 K3S = Installer(
     "k3s or RKE2",
     {"kubelet-arg": "flags", "kubelet-arg+": "flags"},
@@ -54,16 +57,16 @@ K3S = Installer(
         + _key("write-kubeconfig-mode|tls-san|cluster-init|node-label|node-taint|flannel-backend"),
     ),
     {"evictionHard": K3S_EVICTION},
-    pitfall="Before 1.32 k3s and RKE2 pass --eviction-hard themselves, which beats any file.",
 )
 EKS = Installer(
     "EKS",
-    marks=(r"/etc/eks/bootstrap|terraform-aws-modules/eks|aws_eks_node_group|AWS::EKS::",),
+    marks=(
+        r"/etc/eks/bootstrap|/etc/kubernetes/kubelet/kubelet-config\.json"
+        r"|terraform-aws-modules/eks|aws_eks_node_group|AWS::EKS::",
+    ),
     defaults=_MANAGED,
     formula="eks",
-    pitfall="bootstrap.sh writes its own kubeReserved and evictionHard into kubelet-config.json.",
 )
-_EKS = EKS._replace(pitfall="")
 _TALOS = Installer(
     "Talos",
     {
@@ -74,6 +77,7 @@ _TALOS = Installer(
     },
     (
         r"\bmachine\W{1,40}(type|kubelet|install|network|token|ca|certSANs|features|sysctls)\b"
+        r"|\A(?=(?s:.*?)\bmachine\W?:\s*[{\n])(?s:.*?)\bkubelet\W?:|\A\W*kubelet\W+extraConfig"
         r"|\A(?=(?s:.*?)apiVersion\W+v1alpha1\b)(?s:.*?)kind\W+KubeletConfig\b",
     ),
     {"systemReserved": _amounts("50m", "384Mi", "256Mi", "100")},
@@ -82,9 +86,11 @@ _TALOS = Installer(
 _OPENSHIFT = Installer(
     "OpenShift",
     {"spec.kubeletConfig": "config"},
-    (r"machineconfiguration\.openshift\.io/v|machineConfigPoolSelector|autoSizingReserved",),
+    (
+        r"machineconfiguration\.openshift\.io/v|machineConfigPoolSelector|autoSizingReserved"
+        r"|\A\W*(kind\W+KubeletConfig\b(?s:.*?))?spec\W+kubeletConfig\b",
+    ),
     {"systemReserved": _amounts("500m", "1Gi", "1Gi")},
-    pitfall="OpenShift passes --system-reserved itself, from /etc/node-sizing.env.",
 )
 _AUTO_SIZED = _OPENSHIFT._replace(defaults={"systemReserved": _SIZED}, formula="openshift")
 _KARPENTER: dict[str, Form] = {"spec.kubelet": "fields", "spec.kubeletConfiguration": "fields"}
@@ -113,7 +119,7 @@ INSTALLERS = (
     ),
     _OPENSHIFT,
     Installer("kubeadm", {"kubeletExtraArgs": "flags"}, (r"kubeadm\.k8s\.io/v|nodeRegistration",)),
-    _EKS._replace(
+    EKS._replace(
         name="eksctl",
         places={"kubeletExtraConfig": "config", "settings.kubernetes": "fields"},
         marks=(r"eksctl\.io/v|" + _key("kubeletExtraConfig"),),
@@ -123,7 +129,7 @@ INSTALLERS = (
         _KARPENTER | {"kubeletConfig": "fields"},
         (
             r"karpenter\.k8s\.gcp/v|google_container_(node_pool|cluster)|reservedResourcesConfig|"
-            + _key("linuxConfig|podIpv4CidrSize")
+            + _key("linuxConfig|podIpv4CidrSize|autopilot")
             # Its node system configuration has none of the kubelet's own reservations.
             + r"|\A\W*kubeletConfig\b(?!(?s:.*?)(Reserved|evictionHard))",
         ),
@@ -135,18 +141,18 @@ INSTALLERS = (
         _KARPENTER | {"": "fields", "kubeletConfig": "fields"},
         (
             r"karpenter\.azure\.com/v|azurerm_kubernetes_cluster|kubeReserved\W+(cpuMilli|memoryMB)|"
-            + _key("hardEvictionThreshold|agentPoolProfiles|podMaxPids"),
+            + _key("hardEvictionThreshold|agentPoolProfiles|podMaxPids|kubeletDiskType|osSku"),
         ),
         _MANAGED,
         formula="aks",
     ),
-    _EKS._replace(name="Karpenter", places=_KARPENTER, marks=(r"karpenter\.(sh|k8s\.aws)/v\d",)),
-    _EKS._replace(
+    EKS._replace(name="Karpenter", places=_KARPENTER, marks=(r"karpenter\.(sh|k8s\.aws)/v\d",)),
+    EKS._replace(
         name="nodeadm",
         places={"kubelet.config": "config", "kubelet.flags": "flags"},
         marks=(r"node\.eks\.aws/v",),
     ),
-    _EKS._replace(
+    EKS._replace(
         name="EKS Auto Mode",
         places={"advancedCompute.kubelet": "fields"},
         marks=(r"\beks\.amazonaws\.com/v1\b",),
@@ -182,8 +188,18 @@ INSTALLERS = (
             "systemReserved": _amounts("500m", "512Mi", "500Mi", "1000"),
         },
     ),
+    KUBELET,
 )
 
 
 def marked(text: str) -> list[Installer]:
     return [each for each in INSTALLERS if all(re.search(mark, text) for mark in each.marks)]
+
+
+def owners(found: dict[Any, Any]) -> tuple[Installer, ...]:
+    """The installers whose own object this is, as its outermost keys tell."""
+    top = {
+        key: dict.fromkeys(value) if isinstance(value, dict) else str(value)[:40]
+        for key, value in found.items()
+    }
+    return tuple(each for each in marked(dumped(top)) if each not in (EKS, KUBELET))

@@ -13,18 +13,24 @@ from msgspec.structs import replace
 from allocwatch.inputs import documents, installers
 from allocwatch.inputs.any_text import without_remarks
 from allocwatch.inputs.documents import Document
-from allocwatch.inputs.installer_files import KIND, MAX_SEARCHED, Piece, Reading
+from allocwatch.inputs.installer_files import KIND, MAX_SEARCHED, Reading
 from allocwatch.inputs.installer_forms import STRING_MAPS
 from allocwatch.inputs.installers import BY_SIZE, Installer
-from allocwatch.inputs.node_groups import of_group
+from allocwatch.inputs.node_groups import Piece, of_group
 from allocwatch.inputs.paths import resolve
-from allocwatch.inputs.shell_slips import slips
 from allocwatch.inputs.strangers import what_it_is
 from allocwatch.model.budgets import flags
 from allocwatch.model.budgets.allocatable import Kubelet
 from allocwatch.model.budgets.kubelet import SIGNAL_NAMES, Config, Settings, settings_from
-from allocwatch.model.budgets.precedence import KUBELET_DEFAULTS, Layer, combine, of_flags
+from allocwatch.model.budgets.precedence import (
+    K3S_OWN_FLAG,
+    KUBELET_DEFAULTS,
+    Layer,
+    combine,
+    of_flags,
+)
 from allocwatch.model.budgets.quantity import is_variable
+from allocwatch.model.budgets.slips import slips
 from allocwatch.model.errors import UserError
 
 #: Under this key a config carries why the kubelet would not load it. As a map, drop-ins add to it.
@@ -151,27 +157,33 @@ def from_user(
     notes: list[str] = []
     installer = installers.EKS if any("/etc/eks/bootstrap.sh" in word for word in words) else None
     pieces: list[Piece] = []
+    unchecked: list[str] = []
     text = document.text[:MAX_SEARCHED] if document else ""
     if document:
         reading = Reading(document)
         installer, pieces = reading.installer or installer, _choose(document, reading, group, notes)
         if not (installer or command or all(each.whole or each.words for each in pieces)):
-            notes.append(
+            unchecked.append(
                 "No installer is recognised here, so what is not set has the kubelet's own "
                 "defaults. An installer may add to them; --node checks that against a real node."
             )
-        if re.search(r"(?im)^\W*allocatable\W*$", text):
-            notes.append(f"{document.name} also shows a Node. To compare, give it as --node too.")
+        if re.search(r"(?im)^[^\w\n]*+allocatable[^\w\n]*$", text):
+            unchecked.append(f"{document.name} also shows a Node. Give it as --node too.")
     used = {"--kubelet-config": document, "--kubelet-flags": command}
     origin = " and ".join(name for name, value in used.items() if value is not None)
     kubelet = assemble(
         origin, [*pieces, Piece(None, words=tuple(words))], installer, Files(root), notes
     )
     found = [*slips(text), *slips(command or "")]
+    in_file = any("evictionHard" in each.config for each in pieces)
+    flagged = any("evictionHard" in each.config for each in kubelet.layers if each.kind == "flag")
+    if kubelet.installer == installers.K3S.name and in_file and not flagged:
+        found.append(K3S_OWN_FLAG)
     whole_command = {"--kubeconfig"} == {x.partition("=")[0] for x in words} & _FILE_FLAGS
     if whole_command and any(each.whole for each in pieces):
         found.append("The kubelet's command line has no --config, so it reads no such file.")
-    return Loaded(kubelet._replace(given=True, slips=tuple(found)), tuple(notes))
+    kubelet = kubelet._replace(given=True, slips=tuple(found), unchecked=tuple(unchecked))
+    return Loaded(kubelet, tuple(notes))
 
 
 def _choose(
@@ -253,5 +265,4 @@ def assemble(
         installer=installer.name if installer.defaults else None,
         formula=installer.formula,
         layers=(*layers, *flagged),
-        pitfall=installer.pitfall,
     )

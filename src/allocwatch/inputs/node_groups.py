@@ -1,14 +1,37 @@
-"""Choosing one group of nodes out of a file that sets up several."""
+"""The pieces of settings in a file, and those of one group of nodes where it has several."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
-from allocwatch.inputs.installer_files import GROUPS, MASTERS, Piece, Trail
 from allocwatch.model.budgets import flags
 from allocwatch.model.budgets.kubelet import Config, merge_patch
 from allocwatch.model.errors import UserError
+
+#: The node group of settings that only the control plane gets.
+MASTERS = "masters"
+_FOR_MASTERS = ("masterKubelet", "controlPlaneKubelet")
+#: Lists and maps with one entry for each group of nodes.
+GROUPS = re.compile(r"(?i)\w*(node|worker)_?(group|pool)s(_launch_template)?|workers|agentPoolP\w+")
+#: The blocks around a setting in text that was searched: the title of each, and where it starts.
+Trail = tuple[tuple[str, int], ...]
+
+
+class Piece(NamedTuple):
+    """Settings from one place in a file."""
+
+    group: str | None
+    config: Config = {}  # noqa: RUF012
+    words: tuple[str, ...] = ()
+    #: Why the kubelet would not load them.
+    faults: tuple[str, ...] = ()
+    #: It is a whole KubeletConfiguration, and no patch.
+    whole: bool = False
+    depth: int = 0
+    trail: Trail = ()
+    origin: str = ""
 
 
 def _effect(piece: Piece) -> Config:
@@ -28,6 +51,9 @@ def _branches(pieces: Sequence[Piece]) -> Iterator[Trail]:
         for depth, (title, _) in enumerate(trail[:-1]):
             if GROUPS.fullmatch(title):
                 listed.setdefault(trail, trail[: depth + 2])
+        for depth, (title, _) in enumerate(trail):
+            if title in _FOR_MASTERS:
+                listed.setdefault(trail, trail[: depth + 1])
     yield from listed.values()
     others = [(each.trail, _effect(each)) for each in pieces if each.trail not in listed]
     for (one, ours), (other, theirs) in combinations(others, 2):
@@ -46,7 +72,7 @@ def _grouped(pieces: Sequence[Piece]) -> Iterator[Piece]:
     for number, branch in enumerate(branches, 1):
         title = branch[-1][0]
         names[branch] = title if title and titles[title] == 1 else f"{title or 'group'}-{number}"
-        if re.fullmatch(r"(?i)(master|controlPlane)Kubelet", title):
+        if title in _FOR_MASTERS:
             names[branch] = MASTERS
     for piece in pieces:
         around = (piece.trail[:depth] for depth in range(len(piece.trail), 0, -1))

@@ -149,15 +149,16 @@ def _conditions(lines: list[str]) -> Iterator[Condition]:
 
 
 def _events(lines: list[str]) -> Iterator[NodeEvent]:
-    message = ""
-    for line in lines:
+    for number, line in enumerate(lines):
         if row := next(filter(None, (each.fullmatch(line) for each in _EVENTS)), None):
             yield NodeEvent(row["reason"], row["age"], row["message"], row["type"] == "Warning")
-        elif field := re.fullmatch(r'"?(message|note|reason)"?: *(.*)', line):
-            # An Event object has its message before its reason.
-            if field[1] == "reason" and re.search("SystemOOM|OOMKilling|ThresholdMet", field[2]):
-                yield NodeEvent(field[2].strip("\"', "), "", message, True)
-            message = field[2].strip("\"', ")
+        elif reason := re.match(
+            r'"?reason"?: *"?(SystemOOM|OOMKilling|EvictionThresholdMet)', line
+        ):
+            # As an object, whose message may be anywhere near.
+            near = sorted(range(max(0, number - 9), len(lines))[:19], key=lambda n: abs(n - number))
+            said = (re.match(r'"?(?:message|note)"?: *(.*)', lines[n]) for n in near)
+            yield NodeEvent(reason[1], "", next((x[1].strip("\"', ") for x in said if x), ""), True)
 
 
 def _requested(sections: Sections) -> Requested | None:

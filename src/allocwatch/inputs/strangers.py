@@ -12,13 +12,14 @@ _KINDS = (
         "It is binary, compressed, or UTF-16 without a byte-order mark. Give plain text.",
     ),
     (
-        r"(?im)^\W*(allocatable|capacity)\W*$|was low on resource|MEMORY\(bytes\)|^\W*Mem: +\d",
+        r"(?im)^[^\w\n]*+(allocatable|capacity)[^\w\n]*$"
+        r"|was low on resource|MEMORY\(bytes\)|^[^\w\n]*+Mem: +\d",
         "--node",
         "It describes a node or its symptoms: give it to `explain --node`.",
     ),
     (r"oom-kill|Killed process", "whois", "It is a kernel log: give it to `allocwatch whois -`."),
     (
-        rf"(?m)^\s*+(?:#|//)[^\n]{{0,200}}?(?i:{MENTION.pattern.removeprefix('(?i)')})",
+        rf"(?m)^[ \t]*+(?:#|//)[^\n]{{0,200}}?(?i:{MENTION.pattern.removeprefix('(?i)')})",
         None,
         "Its settings are commented out.",
     ),
@@ -45,5 +46,5 @@ def what_it_is(text: str, given_as: str) -> str | None:
     for pattern, place, sentence in _KINDS:
         if place != given_as and re.search(pattern, text):
             return sentence
-    kind = re.search(r'(?im)^\W*kind"?:\s*"?(\w{1,60})', text)
+    kind = re.search(r'(?im)^[^\w\n]*+kind"?:\s*"?(\w{1,60})', text)
     return kind and f"It is a {kind[1]}. Give the kubelet's own file, or the one that sets it up."

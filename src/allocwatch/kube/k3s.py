@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from allocwatch.inputs import documents, installers
-from allocwatch.inputs.installer_files import Piece
 from allocwatch.inputs.installer_forms import as_words
 from allocwatch.inputs.kubelet_settings import Files, assemble
+from allocwatch.inputs.node_groups import Piece
 from allocwatch.kube.processes import Daemon, option, text
 from allocwatch.model.budgets import flags
 from allocwatch.model.budgets.allocatable import Kubelet

@@ -47,6 +47,15 @@ HEAD = "a invoked oom-killer: order=0\nmemory: usage 4096kB, limit 4096kB, failc
         ("Out of memory: Killed process 42 (a (b)) total-vm:1kB", [(None, "node", 42)]),
         ("Killed process 42 (java) total-vm:1kB", [(None, None, 42)]),
         ("System OOM encountered, victim process: java, pid: 42", [(None, None, 42)]),
+        (f"{NEW[:190]}\n{NEW[190:]}", [(uid(1), "kubepods", 42)]),
+        (f"{OLD[:-3]}\nods/burstable\n{KILLED}", [(uid(1), "qos", 42)]),
+        (f"{OLD[:-3]}\n{KILLED}", [(uid(1), "cgroup", 42)]),
+        ("a invoked oom-killer\n mem_cgroup_out_of_memory+0xbb/0xd0", [(None, "cgroup", None)]),
+        (
+            f'[talos] Sending SIGKILL to cgroup {{"cgroup": "/sys/fs/cgroup{VICTIM}"}}',
+            [(uid(1), "userspace", None)],
+        ),
+        (f"Killed {VICTIM} due to memory pressure", [(uid(1), "userspace", None)]),
         (NEW[:-40], [(uid(1), "kubepods", None)]),
         (f"{NEW[:-105]}>\n{KILLED}", [(None, "kubepods", 42)]),
         (f"{NEW[:-105]}>\n{KILLED}\n{GROUP}", [(uid(1), "kubepods", 42)]),
@@ -61,12 +70,17 @@ HEAD = "a invoked oom-killer: order=0\nmemory: usage 4096kB, limit 4096kB, failc
             [(uid(1), "numa", 42)],
         ),
     ],
-    ids=range(14),
+    ids=range(20),
 )
 def test_a_log_that_is_partial_or_cut(text, expected):
     found = answer("whois", "-", stdin=text)
     assert [(x["pod_uid"], x["oom"]["scope"], x["oom"]["pid"]) for x in found] == expected
     assert {each["kind"] for each in found} <= {"pod", None}
+
+
+def test_an_old_list_of_cgroups_without_its_head_does_not_tell_whose_limit():
+    named, kill = answer("whois", "-", stdin=f"cgroup stats for {VICTIM}: cache:0KB\n{KILLED}")
+    assert (named["pod_uid"], kill["pod_uid"], kill["oom"]["scope"]) == (uid(1), None, "cgroup")
 
 
 def test_what_the_victim_held_and_its_limit():

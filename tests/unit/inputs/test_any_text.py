@@ -137,6 +137,21 @@ SystemReserved: map[string]string{"memory": "512Mi"},
 EvictionHard:   map[string]string{"memory.available": "300Mi"},""",
     "Go, printed": "{KubeReserved:map[cpu:500m memory:1Gi] SystemReserved:map[memory:512Mi] "
     "EvictionHard:map[memory.available:300Mi] PodPidsLimit:-1}",
+    "the kubelet's log, as text": 'FLAG: --eviction-hard="memory.available<100Mi"\n'
+    "Node Config: {CgroupDriver:systemd NodeAllocatableConfig:{KubeReservedCgroupName: "
+    "ReservedSystemCPUs: EnforceNodeAllocatable:map[pods:{}] KubeReserved:map[cpu:{i:{value:500 "
+    "scale:-3} d:{Dec:<nil>} s: Format:DecimalSI} memory:{i:{value:1073741824 scale:0} "
+    "d:{Dec:<nil>} s:1Gi Format:BinarySI}] SystemReserved:map[memory:{i:{value:536870912 scale:0} "
+    "d:{Dec:<nil>} s: Format:BinarySI}] HardEvictionThresholds:[{Signal:nodefs.available "
+    "Operator:LessThan Value:{Quantity:<nil> Percentage:0.1} GracePeriod:0s MinReclaim:<nil>} "
+    "{Signal:memory.available Operator:LessThan Value:{Quantity:300Mi Percentage:0} "
+    "GracePeriod:0s MinReclaim:<nil>}]} QOSReserved:map[] PodPidsLimit:-1}",
+    "the kubelet's log, as JSON": 'I0101 a.go:1] "Creating" nodeConfig={"ReservedSystemCPUs":{},'
+    '"EnforceNodeAllocatable":{"pods":{}},"KubeReserved":{"cpu":"500m","memory":"1Gi"},'
+    '"SystemReserved":{"memory":"512Mi"},"HardEvictionThresholds":[{"Signal":"nodefs.available",'
+    '"Operator":"LessThan","Value":{"Quantity":null,"Percentage":0.1},"GracePeriod":0},'
+    '{"Signal":"memory.available","Operator":"LessThan","Value":{"Quantity":"300Mi",'
+    '"Percentage":0},"GracePeriod":0,"MinReclaim":null}],"QOSReserved":{}}',
     "Nix, dotted": """\
 {
   cfg.kubeReserved.cpu = "500m";
@@ -156,6 +171,12 @@ jq '.systemReserved += {"memory": "512Mi"} | .evictionHard["memory.available"] =
     "    memory.available:  300Mi\nStatus:\n  Memory:  9Gi",
     "a diff": "@@ -1,3 +1,3 @@\n"
     + under("", by=1).replace("   cpu: 500m", "-  cpu: 100m\n+  cpu: 500m"),
+    "a diff with no head": "-kubeReserved:\n-  cpu: 2\n" + re.sub("(?m)^(?=.)", "+", YAML),
+    "jq, updating": under(
+        "- |",
+        'jq ".kubeReserved.cpu |= \\"500m\\" | .kubeReserved.memory |= '
+        '\\"1Gi\\""\nkubelet ' + FLAGS.partition(" ")[2],
+    ),
     "a bug report": f"My kubeReserved is ignored, and --max-pods too:\n\n{YAML}\nWhy is that?",
     "lost indentation": re.sub(r"(?m)^ +", "", YAML),
     "ps": f"root  812  3.1 ?  Ssl  10:01  1:02 /usr/bin/kubelet --v=2 {FLAGS} --node-ip=::1",
@@ -190,6 +211,30 @@ def test_the_same_kubelet_in_any_language(text):
 )
 def test_an_installers_defaults_need_a_sure_sign(text, expected):
     assert held(explained(text)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a = "--enforce-node-allocatable=pods,kube-reserved --kube-reserved-cgroup /kube"',
+        'enforce-node-allocatable = "pods,kube-reserved"\nkube-reserved-cgroup = "/kube"',
+        'enforce_node_allocatable = ["pods", "kube-reserved"]\nkube_reserved_cgroup = "/kube"',
+        "x y\nenforceNodeAllocatable:\n- pods\n- kube-reserved\nkubeReservedCgroup: /kube",
+        "a b EnforceNodeAllocatable:map[kube-reserved:{} pods:{}] KubeReservedCgroupName:/kube",
+        'FLAG: --enforce-node-allocatable="[pods,kube-reserved]" --kube-reserved-cgroup="/kube"',
+        "a: [enforce-node-allocatable=pods,kube-reserved, kube-reserved-cgroup=/kube]\n}",
+    ],
+)
+def test_what_is_enforced_is_read_whole(text):
+    memory = explained(f"{text}\nkubeReserved.memory = 1Gi")["resources"]["memory"]
+    assert memory["enforced_by"]["kube_reserved"] == ["hard limit"]
+    assert memory["enforced_by"]["allocatable"] == ["eviction", "hard limit"]
+
+
+def test_a_flags_name_in_a_file_is_told():
+    found = explained("eviction-hard:\n  memory.available<1Gi\n  nodefs.available<50%")
+    assert "write evictionHard" in found["notes"][0]
+    assert "nodefs.available<50% is not counted" in found["notes"][1]
 
 
 @pytest.mark.parametrize(

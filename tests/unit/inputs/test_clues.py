@@ -6,7 +6,7 @@ import textwrap
 import pytest
 import yaml
 
-from tests.unit.kube.support import answer, refusal, uid
+from tests.unit.kube.support import answer, api_pod, refusal, uid
 
 NODE = "Name: a\nCapacity:\n  cpu: 2\n  memory: 8Gi\nAllocatable:\n  cpu: 1\n  memory: 4Gi\n"
 LOW = "The node was low on resource: memory. Threshold quantity: 100Mi, available: 50Mi. "
@@ -70,6 +70,10 @@ def test_an_eviction_message_wherever_it_stands(text):
         ("Pod The node had condition: [DiskPressure].", "That pod is not the cause"),
         ('Usage of EmptyDir volume "tmp" exceeds the limit "1Gi".', "tmp passed its sizeLimit"),
         ("0/3 nodes are available: 3 Insufficient cpu.", "never looks at real use"),
+        (
+            "MemoryPressure  True  now  Low  low\nAllocated resources:\n  memory  1Gi (9%)  0 (0%)",
+            "Allocated resources are not use",
+        ),
         ("Last State:  Terminated\n  Reason:  OOMKilled\n", "no eviction"),
     ],
 )
@@ -94,17 +98,31 @@ def test_a_pod_is_not_blamed_without_grounds(text, words):
         ("$ free -m\n" + FREE.format(8192, 2048, 1024, 5120, 6000), "2048Mi used, 5120Mi of cache"),
         (FREE.format("8.0Gi", "2,0Gi", "512Mi", "5.5Gi", "5.8Gi"), "as low as about 512Mi"),
         (FREE.format(8192, 2048, 1024, 5120, 6000), "25% used"),
-        (NODE + TOP + FREE.format(8192, 2048, 1024, 5120, 6000), "4096Mi more than `free`"),
-        (NODE + FREE.format("16G", "2G", "1G", "13G", "13G"), "but the capacity is 8192Mi"),
+        (NODE + TOP + FREE.format(8192, 2048, 1024, 5120, 6000), "4096Mi more for a"),
+        (NODE + FREE.format("16G", "2G", "1G", "13G", "13G"), "But the capacity is 8192Mi"),
+        (
+            TOP + "b 1m 0% 3000Mi 3%\n$ free -m\n" + FREE.format(8192, 2048, 1024, 5120, 6000),
+            "4096Mi more for a, which is part of that cache. Its 6144Mi is 75% of the total",
+        ),
+        (
+            TOP + "MemTotal: 8388608 kB\nMemFree: 1048576 kB\nCached: 5242880 kB\n",
+            "4096Mi more for a",
+        ),
         (
             "# free -m\n total used free shared buffers cached\nMem: 8192 7168 1024 0 120 5000\n",
             "2048Mi used, 5120Mi of cache",
         ),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_top_and_free_are_set_against_the_kubelets_figures(text, words):
     assert words in told(text)
+
+
+def test_an_evicted_pod_among_the_pods():
+    pod = api_pod(1) | {"status": POD["status"]}
+    found = answer("explain", "--capacity", "memory=8Gi", "--pods", "-", stdin=json.dumps(pod))
+    assert "5120Mi above its request" in found["notes"][-1]
 
 
 def test_each_node_gets_its_own_row_of_top():
@@ -148,6 +166,12 @@ def test_why_nothing_was_evicted(text, more, words):
 def test_no_section_is_dropped_in_silence(text, words):
     assert words in told(NODE + text)
     assert words in told(text + NODE)
+
+
+def test_one_paste_for_both_options_is_not_asked_for_again(tmp_path):
+    (file := tmp_path / "paste").write_text(f"I set this:\nkubeReserved:\n  cpu: 1\n\n{NODE}")
+    notes = answer("explain", "--node", file, "--kubelet-config", file)["notes"]
+    assert not [note for note in notes if "--node" in note or "Give it" in note]
 
 
 def test_a_paste_in_the_wrong_place_is_sent_to_the_right_one():

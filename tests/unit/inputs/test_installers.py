@@ -140,6 +140,27 @@ FILES = {
         "    kubelet: {maxPods: 58, eviction: {hard: {memory.available: 1Gi}}}",
         (0.08, EKS_MEMORY, 0, 1024),
     ),
+    "EKS, with reserved CPUs": (
+        "/etc/eks/bootstrap.sh a --kubelet-extra-args --reserved-cpus=0-1",
+        (2, EKS_MEMORY, 0, 100),
+    ),
+    "flags that reserve nothing": ('KUBELET_EXTRA_ARGS="--node-ip=::1"', (0, 0, 0, 100)),
+    "JSON with no thresholds, in a script": (
+        'cat <<E >a\n{"kind": "KubeletConfiguration", "evictionHard": {}}\nE',
+        (0, 0, 0, 0),
+    ),
+    "kOps, an excerpt": (
+        "spec: {kubelet: {kubeReserved: {cpu: 1}}, masterKubelet: {systemReserved: {cpu: 2}}}",
+        (1, 0, 0, 100),
+    ),
+    "OpenShift, an excerpt": (
+        "spec: {kubeletConfig: {systemReserved: {memory: 2Gi}}}",
+        (0.5, 0, 2048, 100),
+    ),
+    "Talos, with other keys first": (
+        "machine: {time: {}, kubelet: {extraArgs: {kube-reserved: cpu=1}}}",
+        (1.05, 0, 384, 100),
+    ),
     "GKE's kube-env": ("KUBELET_ARGS: --v=2 --kube-reserved=cpu=1,memory=1Gi", (1, 1024, 0, 100)),
     "AKS": (
         '{"kubeReserved": {"cpuMillicores": 200, "memoryMB": 1024},'

@@ -19,6 +19,7 @@ _CAUSES = {
         "a cgroup reached its memory limit, most often the container's own. The machine did not "
         "run out, so its free memory is no help"
     ),
+    "userspace": "not by the kernel, but by systemd-oomd or Talos, which act on memory pressure",
     None: "these lines do not say at whose limit",
 }
 
@@ -31,7 +32,7 @@ class LoggedKill:
     cut: str | None = None
     #: The cgroup whose limit was reached, or "/" for the whole machine.
     limit: str | None = None
-    #: "cgroup" or "numa", where no more is known of the limit than that.
+    #: "cgroup", "numa" or "userspace", where no more is known of the limit than that.
     constraint: str | None = None
     limit_bytes: int | None = None
     task: str | None = None

@@ -36,9 +36,10 @@ class Kubelet(NamedTuple):
     formula: str | None = None
     #: Where the settings came from, in the order in which they apply.
     layers: tuple[Layer, ...] = ()
-    #: As sentences: what in their text would keep them from the kubelet, and what else often does.
+    #: As sentences: what in their text would keep them from the kubelet.
     slips: tuple[str, ...] = ()
-    pitfall: str = ""
+    #: Notes that hold only as long as no Node is given.
+    unchecked: tuple[str, ...] = ()
 
 
 def parse_capacity(text: str) -> Capacity:

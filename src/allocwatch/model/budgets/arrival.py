@@ -8,8 +8,14 @@ from msgspec.structs import replace
 from allocwatch.model.budgets.allocatable import Kubelet, allocatable, less
 from allocwatch.model.budgets.kubelet import DEFAULT_EVICTION, K3S_EVICTION, Settings
 from allocwatch.model.budgets.node import RESOURCES, NodeObject, Resource, Resources
+from allocwatch.model.budgets.precedence import K3S_OWN_FLAG
 from allocwatch.model.budgets.providers import PROVIDERS, provider_settings
 from allocwatch.model.budgets.quantity import roughly, spell
+
+_CHECK = (
+    "Check that the node was made, or its kubelet restarted, after the change, and that the "
+    "kubelet reads this file: `ps -o args= -C kubelet` shows its flags and its --config."
+)
 
 
 class Arrival(NamedTuple):
@@ -30,13 +36,13 @@ def arrival(kubelet: Kubelet, defaults: Settings, node: NodeObject | None) -> Ar
     if found is None:
         confirmed = not other and any(ours.of(each) != by_default.of(each) for each in same)
         return Arrival(False, () if confirmed else kubelet.slips)
-    causes = kubelet.slips or (
-        kubelet.pitfall,
-        "Check that the node was made, or its kubelet restarted, after the change, and that the "
-        "kubelet reads this file: `ps -o args= -C kubelet` shows its flags and its --config.",
-    )
-    lead = "The likely cause: " if kubelet.slips else ""
-    return Arrival(True, (f"{found} {lead}{' '.join(filter(None, causes))}",))
+    causes = list(kubelet.slips)
+    embedded = node.distribution in ("k3s", "rke2")
+    in_file = any("evictionHard" in each.config for each in kubelet.layers if each.kind == "file")
+    if embedded and in_file and K3S_OWN_FLAG not in causes:
+        causes.append(K3S_OWN_FLAG)
+    why = f"The likely cause: {' '.join(causes)}" if causes else _CHECK
+    return Arrival(True, (f"{found} {why}",))
 
 
 def _compared(settings: Settings, node: NodeObject) -> tuple[set[Resource], set[Resource]]:

@@ -46,6 +46,7 @@ def settle(
     defaults = settings_from(combine([each for each in kubelet.layers if each.assumed]).config)
     arrived = arrival(kubelet, defaults, node)
     settings, layers, notes = kubelet.settings, list(kubelet.layers), list(arrived.notes)
+    notes += () if node else kubelet.unchecked
     reported = _reported(settings, assumed, node) if node and not arrived.missed else ()
     for part, resource, figure in reported:
         settings = _with(settings, part, resource, figure)
@@ -93,7 +94,8 @@ def _sized(kubelet: Kubelet, capacity: Resources, pods: int) -> Kubelet:
             figure = _figure(sized, part, resource, capacity)
             if capacity.of(resource) is not None and figure is not None:
                 config[part][resource] = spell(resource, figure)
-                if (part, resource) in assumed:
+                unset = _figure(settings, part, resource, capacity) is None
+                if unset and (part, resource) in assumed:
                     settings = _with(settings, part, resource, figure)
     return kubelet._replace(settings=settings, layers=(base._replace(config=config), *others))
 

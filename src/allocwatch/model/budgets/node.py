@@ -136,7 +136,7 @@ class TopRow(Struct, frozen=True):
 
 
 class Free(Struct, frozen=True):
-    """The first row of `free`."""
+    """The first row of `free`, or the same figures out of /proc/meminfo."""
 
     #: The bytes that 1 stands for, if the paste tells.
     unit: int | None
@@ -145,6 +145,7 @@ class Free(Struct, frozen=True):
     free: float
     cache: float
     available: float | None = None
+    tool: str = "`free`"
 
 
 class Clues(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -155,11 +156,12 @@ class Clues(Struct, frozen=True, kw_only=True, omit_defaults=True):
     top: tuple[TopRow, ...] = ()
     #: The memory of all rows of `kubectl top pods`.
     top_pods: int = 0
-    free: Free | None = None
+    free: tuple[Free, ...] = ()
     #: The OOM kills in a kernel log, as sentences.
     kills: tuple[str, ...] = ()
     #: The sections that nothing reads.
     unread: tuple[str, ...] = ()
+    has_settings: bool = False
 
 
 class NodeObject(Struct, frozen=True, kw_only=True):

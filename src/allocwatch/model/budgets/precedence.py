@@ -46,6 +46,11 @@ class Layer(NamedTuple):
 
 
 KUBELET_DEFAULTS = Layer("the kubelet's defaults", {"evictionHard": DEFAULT_EVICTION}, "default")
+K3S_OWN_FLAG = (
+    "Before 1.32, k3s and RKE2 pass an --eviction-hard of their own, with 5% for nodefs and "
+    "imagefs, and it replaces the evictionHard of any file. Give yours as a flag too: "
+    "--kubelet-arg='eviction-hard=SIGNAL<VALUE'."
+)
 
 
 class Write(NamedTuple):
@@ -173,24 +178,19 @@ def surprises(layers: Sequence[Layer]) -> Iterator[str]:
                 given.setdefault(pair, []).append(written(field, key, str(each.value)))
     config = combine(layers).config
     for (field, winner, loser, whole), values in given.items():
+        mine = whole and config[field] != K3S_EVICTION
         verb = "replaces the whole" if whole else "overrides the"
         what = f"{verb} {field} of {loser}"
         if winner == loser:
             what = f"sets {field} more than once, and the last wins"
         yield (
             f"{winner[0].upper()}{winner[1:]} {what}. Not in effect: {', '.join(values)}."
-            + (_instead(field, config[field]) if whole else "")
+            + (f" Remove {flags.FLAG_OF[field]}, or put those values in it." if mine else "")
         )
+    own = any(x.kind == "flag" and x.config.get("evictionHard") == K3S_EVICTION for x in layers)
+    if own and config["evictionHard"] == K3S_EVICTION:
+        yield K3S_OWN_FLAG
     if config.get("reservedSystemCPUs") and any(
         "cpu" in _entries(config.get(field)) for field in _TOLD[:2]
     ):
         yield "reservedSystemCPUs overrides the cpu of both kubeReserved and systemReserved."
-
-
-def _instead(field: str, value: object) -> str:
-    if value == K3S_EVICTION:
-        return (
-            " k3s and RKE2 pass that very flag by themselves before 1.32, so give your thresholds "
-            "as a flag too: kubelet-arg, with eviction-hard=SIGNAL<VALUE."
-        )
-    return f" Remove {flags.FLAG_OF[field]}, or put those values in it."

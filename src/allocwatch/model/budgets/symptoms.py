@@ -52,14 +52,19 @@ def symptoms(node: NodeObject | None, info: NodeInfo | None = None) -> Iterator[
     if node.conditions or any(each.reason in _EVENTS for each in node.events):
         yield from _conditions(node)
         yield from _events(node, info)
+    pressed = {"MemoryPressure", "NodeHasInsufficientMemory"} & _signs(node)
+    if pressed and node.requested:
+        yield (
+            "The requests under Allocated resources are not use. The Conditions and Events go by "
+            "the memory that pods and daemons really hold, which can be far more."
+        )
     yield from messages.meanings(clues.messages, capacity)
     yield from clues.kills
     yield from usage.of_top(node, capacity)
-    if clues.free:
-        yield from usage.of_free(clues.free, node, capacity)
+    yield from usage.of_free(node, capacity)
 
 
-def passed_over(node: NodeObject | None) -> Iterator[str]:
+def passed_over(node: NodeObject | None, settings_given: bool) -> Iterator[str]:
     """What was pasted, and has no part in the answer."""
     known = (*_EVENTS, *_AFTERMATH, *_NO_NEWS)
     events = node.events if node else ()
@@ -67,6 +72,12 @@ def passed_over(node: NodeObject | None) -> Iterator[str]:
         yield f"allocwatch draws nothing from these warning Events: {', '.join(others)[:300]}."
     if node and node.clues.unread:
         yield f"These parts of the paste were not read: {'; '.join(node.clues.unread[:10])}."
+    if node and node.clues.has_settings and not settings_given:
+        yield "The paste also has settings of the kubelet. Give it as --kubelet-config too."
+
+
+def _signs(node: NodeObject) -> set[str]:
+    return {*(each.reason for each in node.events), *(each.type for each in node.conditions)}
 
 
 def _conditions(node: NodeObject) -> Iterator[str]:
@@ -99,7 +110,7 @@ def _not_evicted(node: NodeObject, info: NodeInfo | None) -> str:
         "larger threshold and larger reservations give it time."
     )
     acted = {"EvictionThresholdMet", "Evicted", "NodeHasInsufficientMemory", "MemoryPressure"}
-    if acted & {*(each.reason for each in node.events), *(each.type for each in node.conditions)}:
+    if acted & _signs(node):
         return f"The kubelet saw pressure too, but did not evict in time. {quick}"
     lead = "No MemoryPressure or eviction is shown with it"
     hard = info.eviction.memory if info else None

@@ -81,44 +81,55 @@ def _implied(row: TopRow) -> str:
     return f" of about {roughly(100 * used / share)}" if share else ""
 
 
-def of_free(free: Free, node: NodeObject, capacity: Resources) -> Iterator[str]:
-    unit = free.unit
-    if unit is None and capacity.memory:
-        units = (1, 2**10, 2**20, 2**30)
-        unit = next((x for x in units if 0.8 < free.total * x / capacity.memory < 1.2), None)
+def of_free(node: NodeObject, capacity: Resources) -> Iterator[str]:
+    told = [" ".join(_free(each, node, capacity)) for each in node.clues.free[:_MOST]]
+    yield from told
+    if node.clues.free[_MOST:]:
+        yield f"{len(node.clues.free) - _MOST} more outputs of `free` are not shown."
+    if told:
+        yield (
+            "The kubelet and kubectl top count the active page cache as used, which `free` does "
+            "not. So they show more in use, and pods can be evicted while `free` shows room. The "
+            "scheduler and a container's limit do not look at free memory at all."
+        )
+
+
+def _free(free: Free, node: NodeObject, capacity: Resources) -> Iterator[str]:
+    unit, whole = free.unit, capacity.memory
+    if unit is None and whole:
+        unit = next(
+            (x for x in (1, 2**10, 2**20, 2**30) if 0.8 < free.total * x / whole < 1.2), None
+        )
 
     def shown(value: float) -> str:
         return roughly(value * unit) if unit else f"{value / free.total:.0%}"
 
-    available = (
-        f", and calls {shown(free.available)} available" if free.available is not None else ""
-    )
+    total = f" of {shown(free.total)}" if unit else ""
+    called = "" if free.available is None else f", and calls {shown(free.available)} available"
     yield (
-        f"`free` shows {shown(free.used)} used, {shown(free.cache)} of cache and "
-        f"{shown(free.free)} "
-        f"free{f' of {shown(free.total)}' if unit else ''}{available}. The kubelet does not go by "
-        "that. Its memory.available counts the page cache that is active as used, so it can be as "
-        f"low as about {shown(free.free)}, and pods can be evicted while `free` shows room. The "
-        "scheduler and a container's limit do not look at free memory at all."
+        f"{free.tool} shows {shown(free.used)} used, {shown(free.cache)} of cache and "
+        f"{shown(free.free)} free{total}{called}. The kubelet's memory.available can be as low as "
+        f"about {shown(free.free)}."
     )
     if not unit:
         return
-    if capacity.memory and abs(free.total * unit - capacity.memory) > max(
-        capacity.memory / 20, unit
-    ):
+    if whole and abs(free.total * unit - whole) > max(whole / 20, unit):
         yield (
-            f"`free` has a total of {shown(free.total)}, but the capacity is "
-            f"{roughly(capacity.memory)}. It is another machine, or was resized after the kubelet "
-            "started."
+            f"But the capacity is {roughly(whole)}: it is another machine, or was resized after "
+            "the kubelet started."
         )
-    for row in node.clues.top:
-        alone = len(node.clues.top) == 1 or row.name == node.name
-        if (
-            alone
-            and row.memory
-            and 0 < (more := row.memory - free.used * unit) <= free.cache * unit
-        ):
-            yield (
-                f"kubectl top shows {roughly(more)} more than `free` has as used. That is page "
-                "cache and tmpfs, which `free` lists under buff/cache."
-            )
+        return
+    # Its own row is the one whose use, and whose Allocatable, this machine can have.
+    rows = [row for row in node.clues.top if row.name == node.name] or node.clues.top
+    fit = [
+        (row.name, row.memory)
+        for row in rows
+        if row.memory and 0 < row.memory - free.used * unit <= free.cache * unit
+        if 0.45 < 100 * row.memory / ((row.memory_percent or 0) + 1) / (free.total * unit) <= 1
+    ]
+    for name, memory in fit if len(fit) == 1 else ():
+        yield (
+            f"kubectl top shows {roughly(memory - free.used * unit)} more for {name}, which is "
+            f"part of that cache. Its {roughly(memory)} is {memory / (free.total * unit):.0%} of "
+            "the total."
+        )

@@ -110,6 +110,7 @@ def test_a_broken_continuation(tmp_path, between, words):
         START + ' --kubelet-extra-args "--v=2\n  --system-reserved=memory=500Mi"',
         "#!/bin/bash\nA=(\n  --v=2\n  --system-reserved=memory=500Mi\n)",
         "#!/bin/sh\ncat <<E >/var/snap/args/kubelet\n--v=2\n--system-reserved=memory=500Mi\nE",
+        START + " \\\n[...]\n" + ARGS,
         "--v=2\n--eviction-hard=memory.available<1Gi\n",
     ],
 )
@@ -134,6 +135,18 @@ def test_whether_the_settings_arrived(tmp_path, text, cpu, mebibytes, words):
     told = notes(tmp_path, text, cpu, mebibytes)
     assert ("never arrived" in told) == bool(words)
     assert (words or "") in told
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (f"k3s server --kubelet-arg=config=/k.yaml\n\n{FILE}", "an --eviction-hard of their own"),
+        ("kubelet --eviction-hard='imagefs.available<5%,nodefs.available<5%'", "of their own"),
+        ("""jq '.kubeReserved.cpu="1"' kubelet-config.json""", "over any earlier edit"),
+    ],
+)
+def test_what_an_installer_overwrites(tmp_path, text, words):
+    assert words in notes(tmp_path, text)
 
 
 def test_a_kubelet_that_reads_no_file(tmp_path):

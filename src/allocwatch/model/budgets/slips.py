@@ -1,11 +1,11 @@
-"""Slips in a script or a unit by which flags never reach the kubelet."""
+"""Slips in a script or a unit by which settings never reach the kubelet."""
 
 import re
 from collections.abc import Iterator
 
 from allocwatch.model.budgets.flags import MENTION
 
-_SCRIPT = re.compile(r"(?m)^\s*+#!|bootstrap\.sh|^\s*+(?:sudo )?(?:curl|k3s|kubelet|/\S+) ")
+_SCRIPT = re.compile(r"(?m)^[ \t]*+#!|bootstrap\.sh|^[ \t]*+(?:sudo )?(?:curl|k3s|kubelet|/\S+) ")
 #: Each stands between a command and a later line of its flags.
 _BREAKS = (
     (r"\\[ \t]+\n", "a space follows its backslash"),
@@ -15,9 +15,15 @@ _BREAKS = (
 
 
 def slips(text: str) -> Iterator[str]:
+    edited = re.search(r"(?m)^[^#\n]{0,999}?\b(jq|sed)\b.{0,999}?(kubeReserved|evictionHard)", text)
+    if edited and "kubelet-config.json" in text and "bootstrap.sh" not in text[: edited.start()]:
+        yield (
+            "EKS's bootstrap.sh writes its own kubeReserved and evictionHard into "
+            "kubelet-config.json, over any earlier edit. Pass them with --kubelet-extra-args."
+        )
     if "[Service]" in text and re.search(r"<[\d.]+(?<!%)%(?!%)", text):
         yield "In a systemd unit % starts a specifier, and some versions drop the line. Write %%."
-    if "[Service]" in text or not _SCRIPT.search(text):
+    if re.search(r"\[(Service|Unit)]|ExecStart=", text) or not _SCRIPT.search(text):
         return
     # Inside quotes and parentheses a line may end anywhere.
     bare = re.sub(
@@ -33,7 +39,12 @@ def slips(text: str) -> Iterator[str]:
             # A here-document may list flags one to a line.
             head = next((x for x in reversed(above) if not x.strip().startswith("--")), "<<")
             later = re.match(r"(?:[ \t]*+(?:['\"]?--|#).*\n?)+", text[found.end() :][:9999])
-            if later and MENTION.search(later[0]) and not line.startswith("#") and "<<" not in head:
+            if (
+                later
+                and MENTION.search(later[0])
+                and re.match(r"(?!#).*\w", line)
+                and "<<" not in head
+            ):
                 yield f"The line `{line[-60:]}` is not continued: {cause}. Later flags are lost."
                 return
     if re.search(r"(?m)^[^#\n]*(?:--|-arg[ =])eviction-(?:hard|soft)[= ][\w.]+<", bare) and (
