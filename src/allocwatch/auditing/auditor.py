@@ -1,8 +1,12 @@
 """Gathers what the audit's rules need, out of Kubernetes and the cgroup files."""
 
 import math
+import os
 import re
+import time
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from allocwatch.kernel import files
 from allocwatch.kernel.cgroupfs import Hierarchies, Hierarchy, find_hierarchies
@@ -10,6 +14,7 @@ from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
 from allocwatch.model.audit import Audit, audit
 from allocwatch.model.audit.facts import Cgroup, Facts, Layout, Running
+from allocwatch.model.audit.weight_fix import MISMATCH
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Settings
 from allocwatch.model.budgets.node import Finding
 from allocwatch.model.measuring.use import use_between
@@ -28,7 +33,7 @@ class Auditor:
         self._wrong_since: dict[tuple[str, int | str], float] = {}
 
     def run(self, previous: Sample | None, current: Sample) -> tuple[Finding, ...]:
-        """For an agent: a tier's weight counts only once the kubelet has had time to fix it."""
+        """For an agent, which stores no words. A value counts once the kubelet had its time."""
         result, now = self.audit(previous, current), current.monotonic
         self._wrong_since = {
             key: self._wrong_since.get(key, now)
@@ -37,7 +42,25 @@ class Auditor:
             for key in [(each.cgroup, each.actual)]
         }
         lasting = any(now - since >= RECONCILE_SECONDS for since in self._wrong_since.values())
-        return tuple(each for each in result.findings if lasting or each.id != "qos-weight-drift")
+        pending = set() if lasting else {"qos-weight-drift"}
+        if self.settling(result) and "kubepods-drift" not in result.passed:
+            pending |= {"kubepods-drift", MISMATCH}
+        found = (each for each in result.findings if each.id not in pending)
+        return tuple(replace(each, message="", fix="") for each in found)
+
+    def settling(self, result: Audit) -> bool:
+        """A kubelet has just started, and a value that it is yet to write is not as expected."""
+        wrong = (each for each in result.cgroups if not each.matches)
+        # The BestEffort tier's weight is the same under any settings, so no restart moves it.
+        if not (self._options.live and any(classify(w.cgroup).qos != "besteffort" for w in wrong)):
+            return False
+        now, ticks = time.clock_gettime(time.CLOCK_BOOTTIME), os.sysconf("SC_CLK_TCK")
+        return any(
+            each.role == "kubelet"
+            and each.started
+            and now - each.started / ticks < RECONCILE_SECONDS
+            for each in self._discovery.daemons()
+        )
 
     def audit(self, previous: Sample | None, current: Sample | None) -> Audit:
         """With no sample, only the settings are judged and no cgroup is read."""

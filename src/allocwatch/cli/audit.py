@@ -1,6 +1,7 @@
 """`allocwatch audit`"""
 
 import contextlib
+import time
 from typing import TYPE_CHECKING
 
 import click
@@ -12,6 +13,8 @@ from allocwatch.model.errors import UserError
 if TYPE_CHECKING:
     from allocwatch.kube.options import NodeOptions
     from allocwatch.model.audit import Audit
+
+_LOOK_AGAIN_SECONDS = 5
 
 
 @click.command()
@@ -60,7 +63,7 @@ def audit(values: bool, output: str, options: "NodeOptions", connect: str | None
 def _audit(options: "NodeOptions") -> "Audit":
     from msgspec.structs import replace
 
-    from allocwatch.auditing.auditor import Auditor
+    from allocwatch.auditing.auditor import RECONCILE_SECONDS, Auditor
     from allocwatch.cli.snapshot import snapshot
     from allocwatch.inputs.kubelet_settings import RefusedError
     from allocwatch.kube.discovery import Discovery
@@ -75,6 +78,18 @@ def _audit(options: "NodeOptions") -> "Audit":
         return rules.audit(Facts(node=NodeInfo(), refusal=str(error)))
     with contextlib.closing(found) as discovery:
         discovery.start()
-        result = Auditor(options, discovery).audit(*snapshot(options, discovery))
+        auditor = Auditor(options, discovery)
+        result = auditor.audit(*snapshot(options, discovery))
+        # A kubelet that keeps restarting is always new.
+        until = time.monotonic() + RECONCILE_SECONDS
+        if auditor.settling(result):
+            click.echo(
+                "note: the kubelet has just started, and has yet to write some of its cgroups' "
+                f"values. Waiting for that, for at most {RECONCILE_SECONDS:.0f} s.",
+                err=True,
+            )
+        while auditor.settling(result) and time.monotonic() < until:
+            time.sleep(_LOOK_AGAIN_SECONDS)
+            result = auditor.audit(*snapshot(options, discovery))
         notes = (*result.notes, *discovery.problems().values(), *symptoms(discovery.node_object()))
     return replace(result, notes=tuple(dict.fromkeys(notes)))

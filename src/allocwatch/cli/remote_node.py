@@ -48,6 +48,7 @@ def _latest(connect: str, options: "NodeOptions") -> list["Sample"]:
 def agents_audit(connect: str, options: "NodeOptions") -> "Audit":
     """Samples carry the findings of the agent's last audit, and nothing else of it."""
     from allocwatch.model.audit import Audit
+    from allocwatch.model.findings import worded
 
     _, sample = _latest(connect, options)
     if sample.findings is None:
@@ -58,7 +59,7 @@ def agents_audit(connect: str, options: "NodeOptions") -> "Audit":
         "Only an audit on the node lists what passed or was not checked."
     )
     return Audit(
-        findings=sample.findings,
+        findings=tuple(map(worded, sample.findings)),
         passed=(),
         not_checked=(),
         name=sample.node.name,

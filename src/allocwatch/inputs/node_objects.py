@@ -74,6 +74,13 @@ def _distribution(system: _System) -> str | None:
     return found[0] if found else None
 
 
+def _provisioner(labels: dict[str, str]) -> str | None:
+    """Karpenter's providers for other clouds have node classes of other kinds."""
+    if labels.get("eks.amazonaws.com/compute-type") == "auto":
+        return "eks-auto"
+    return "karpenter" if any(name.startswith("karpenter.k8s.aws/") for name in labels) else None
+
+
 def to_node(node: ApiNode) -> NodeObject:
     labels = {name: str(value) for name, value in (node.metadata.labels or {}).items()}
     status = node.status
@@ -88,6 +95,7 @@ def to_node(node: ApiNode) -> NodeObject:
         instance_type=next((labels[name] for name in _TYPE_LABELS if name in labels), None),
         provider=next((by for name, by in _PROVIDER_LABELS.items() if by and name in labels), None),
         distribution=_distribution(status.node_info),
+        provisioner=_provisioner(labels),
         addresses={each.type: each.address for each in reversed(status.addresses)},
         port=status.daemon_endpoints.get("kubeletEndpoint", _Endpoint()).port,
         conditions=tuple(filter(is_unhealthy, status.conditions)),

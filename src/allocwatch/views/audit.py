@@ -1,21 +1,14 @@
 """The result of `audit`, as text."""
 
 import re
-from collections.abc import Iterator, Sequence
 
 from allocwatch.model.audit import Audit
 from allocwatch.model.audit.reserved_cgroups import Standing
 from allocwatch.model.budgets.node import RESOURCES
 from allocwatch.model.budgets.quantity import spell
+from allocwatch.views.columns import columns
 from allocwatch.views.explain import wrapped
 from allocwatch.views.text import UNKNOWN, plain, size
-
-
-def _columns(rows: Sequence[Sequence[object]]) -> Iterator[str]:
-    cells = [[plain(str(cell)) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def _standing(each: Standing) -> tuple[str, ...]:
@@ -50,13 +43,19 @@ def render(audit: Audit, values: bool = False) -> str:
     if audit.reservations:
         heads = ("", "reserved", "cgroup", "enforced", "kubelet and runtime in it", "memory")
         rows = zip(heads, *map(_standing, audit.reservations), strict=True)
-        blocks.append(list(_columns(list(rows))))
+        blocks.append(list(columns(list(rows))))
     if values and audit.cgroups:
         compared = [
-            (each.cgroup, each.file, each.expected, each.actual, "" if each.matches else "differs")
+            (
+                each.cgroup,
+                each.file,
+                str(each.expected),
+                str(each.actual),
+                "" if each.matches else "differs",
+            )
             for each in audit.cgroups
         ]
-        blocks.append(list(_columns([("cgroup", "file", "expected", "actual", ""), *compared])))
+        blocks.append(list(columns([("cgroup", "file", "expected", "actual", ""), *compared])))
     blocks += [
         [
             f"{finding.severity.upper()} {finding.id}",

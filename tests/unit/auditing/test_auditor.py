@@ -1,3 +1,7 @@
+import os
+import time
+from types import SimpleNamespace
+
 import pytest
 from msgspec.structs import replace
 
@@ -6,7 +10,9 @@ from allocwatch.auditing.stage import PeriodicAudit
 from allocwatch.collector.sampling import Collector
 from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
-from tests.unit.cli.test_audit import Node
+from allocwatch.model.findings import worded
+from tests.unit.cli.test_audit import CPU_ONLY, FLAGS, Node
+from tests.unit.kube.support import GI, run
 
 
 @pytest.fixture
@@ -37,7 +43,8 @@ def test_daemons_cpu_is_a_warning_only_when_it_lasts(agent, seconds, severity):
     after = replace(before, monotonic=seconds, consumers=before.consumers | {key: busy})
     [found] = [each for each in auditor.run(before, after) if each.id == "reservation-exceeded"]
     assert (found.severity, found.figures["cpu"]) == (severity, 2)
-    assert "haproxy.service" in found.message
+    assert found.message == found.fix == "", "an agent stores no words"
+    assert "haproxy.service" in worded(found).message
 
 
 def test_a_fault_in_the_audit_is_a_problem_and_measuring_goes_on(agent):
@@ -45,3 +52,52 @@ def test_a_fault_in_the_audit_is_a_problem_and_measuring_goes_on(agent):
     *_, last = (stage.annotate(replace(sample, monotonic=second)) for second in range(3))
     assert last.findings is None
     assert "ZeroDivisionError" in last.problems["audit"]
+
+
+@pytest.fixture
+def restarted(tmp_path, monkeypatch):
+    """A live node whose kubelet is 10 s old. Only `sleep` passes time, and calls `meanwhile`."""
+    node = Node(tmp_path, v2=True, systemd=True)
+    clock = SimpleNamespace(node=node, age=10, meanwhile=lambda: None)
+    node.kubelet(*FLAGS[:-1], CPU_ONLY, cgroup="/kube.slice/kubelet.service", started=100)
+
+    def sleep(seconds):
+        clock.age += seconds
+        clock.meanwhile()
+
+    def since_boot(_):
+        return 100 / os.sysconf("SC_CLK_TCK") + clock.age
+
+    ours = SimpleNamespace(sleep=sleep, monotonic=lambda: clock.age, clock_gettime=since_boot)
+    ours.CLOCK_BOOTTIME = time.CLOCK_BOOTTIME
+    monkeypatch.setattr("allocwatch.cli.audit.time", ours)
+    monkeypatch.setattr("allocwatch.auditing.auditor.time", ours)
+    monkeypatch.setattr("allocwatch.cli.snapshot.SECONDS", 0.001)
+    monkeypatch.setattr(NodeOptions, "live", True)
+    return clock
+
+
+@pytest.mark.parametrize(
+    ("age", "set_at", "ended", "status"), [(10, 60, 60, 0), (10, 999, 90, 1), (500, 999, 500, 1)]
+)
+def test_an_audit_looks_again_while_a_new_kubelet_may_yet_set_a_weight(
+    restarted, age, set_at, ended, status
+):
+    node, tier = restarted.node, restarted.node.tier("burstable")
+    node.cgroup(tier, 1)
+    restarted.age = age
+    restarted.meanwhile = lambda: restarted.age >= set_at and node.cgroup(tier, 39)
+    result = run("audit", "--root", node.root, "--no-api")
+    assert (restarted.age, result.exit_code) == (ended, status), result.output
+    assert ("has just started" in result.stderr) == (ended > age)
+
+
+def test_an_agent_gives_a_new_kubelet_time_to_write_its_limits(restarted):
+    node, options = restarted.node, NodeOptions(root=restarted.node.root, api=False)
+    node.cgroup(node.kubepods, 10, 8 * GI, pid_limit=32768)
+    discovery = Discovery(options)
+    with Collector(options, discovery, "cgroupfs") as collector:
+        auditor, sample = Auditor(options, discovery), collector.sample()
+        assert {each.id for each in auditor.run(None, sample)} == {"cpu-not-capped"}
+        restarted.age = 100
+        assert "kubepods-drift" in {each.id for each in auditor.run(None, sample)}

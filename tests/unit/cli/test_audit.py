@@ -1,9 +1,13 @@
 import json
 import re
+import shlex
 
+import msgspec
 import pytest
 
 from allocwatch.model.audit import RULES
+from allocwatch.model.budgets.node import Finding
+from allocwatch.model.findings import WORDINGS, worded
 from tests.unit.kube.support import (
     FIXTURES,
     GI,
@@ -26,10 +30,11 @@ FLAGS = (
     "--system-reserved-cgroup=/system.slice",
     "--enforce-node-allocatable=pods,kube-reserved,system-reserved",
 )
+CPU_ONLY = "--enforce-node-allocatable=pods,kube-reserved-compressible,system-reserved-compressible"
 
 
 class Node(Folder):
-    """Four cores and 8Gi, with both reservations enforced and nothing wrong."""
+    """Four cores and 8Gi, with nothing wrong but that both reservations are fully enforced."""
 
     def __init__(self, root, v2, systemd):
         super().__init__(root, v2)
@@ -115,6 +120,10 @@ FAULTS = {
     ),
     "reserved-cgroup-missing": (lambda node: node.flags("--kube-reserved-cgroup=/rt"), "not exist"),
     "reserved-not-enforced": (lambda node: node.flags(without="--enforce"), "safe default"),
+    "daemon-memory-limited": (
+        lambda node: node.flags(),
+        "holds /kube.slice to 512Mi and /system.slice to 512Mi",
+    ),
     "daemon-outside-reserved-cgroup": (
         lambda node: node.process(11, ["containerd"], "/system.slice/containerd.service"),
         "runs in /system.slice/containerd.service, but kubeReservedCgroup is /kube.slice",
@@ -145,10 +154,11 @@ FAULTS = {
 @pytest.mark.parametrize(("v2", "systemd"), [(a, b) for a in (True, False) for b in (True, False)])
 def test_a_sound_node_passes_every_rule_but_the_one_that_is_by_design(tmp_path, v2, systemd):
     node = Node(tmp_path, v2, systemd)
+    assert [each["matches"] for each in node.audit()["cgroups"]] == [True] * 9
+    node.flags(CPU_ONLY, without="--enforce")
     result = node.audit()
     assert set(result["passed"]) == FAULTS.keys() == RULE_IDS - {"cpu-not-capped"}
     assert findings(result)["cpu-not-capped"]["figures"]["pods_cores"] == pytest.approx(3, abs=0.02)
-    assert [each["matches"] for each in result["cgroups"]] == [True] * 9
     assert run("audit", "--root", tmp_path).exit_code == 0
 
 
@@ -156,7 +166,67 @@ def test_a_sound_node_passes_every_rule_but_the_one_that_is_by_design(tmp_path, 
 def test_each_rule_finds_its_fault(node, rule):
     breakage, words = FAULTS[rule]
     breakage(node)
-    assert words in findings(node.audit())[rule]["message"]
+    found = findings(node.audit())[rule]
+    assert words in found["message"]
+    # The figures are enough, also as a recording gives them back.
+    stored = msgspec.convert(found | {"message": "withdrawn", "fix": "withdrawn"}, Finding)
+    assert msgspec.to_builtins(worded(stored)) == found
+
+
+def test_an_old_recording_gets_todays_fix():
+    staged = FIXTURES / "recordings/staged-node-v1.rec"
+    found = findings(answer("report", staged))["cpu-weight-mismatch"]
+    assert found["message"].endswith("39 against /system.slice 100. Busy daemons crowd out pods.")
+    assert found["fix"].startswith("Run `allocwatch audit` on the node")
+
+
+def test_a_finding_that_cannot_be_worded_keeps_what_it_has():
+    odd = {"cgroup": "/a", "used": "many", "limit": 0}
+    old = Finding(id="daemon-limit-near", severity="info", message="m", fix="f", figures=odd)
+    assert worded(old) == old
+    assert "no words" in worded(Finding(id="newer", severity="info", message="", fix="")).message
+
+
+def test_a_units_name_is_quoted_in_a_command():
+    name = "a b;$(c)'.slice"
+    figures = {"daemons_cores": 1, "daemons_cores_after": 2, "restart": 0, "cgroup_version": 2}
+    figures[f"new_weight:/{name}"] = 7.0
+    stored = Finding(id="cpu-weight-mismatch", severity="info", message="", fix="", figures=figures)
+    command = worded(stored).fix.split("`")[1]
+    assert shlex.split(command) == ["systemctl", "set-property", name, "CPUWeight=7"]
+
+
+def test_every_rule_has_words():
+    assert WORDINGS.keys() == RULE_IDS
+
+
+@pytest.mark.parametrize(
+    ("flags", "limits"),
+    [
+        ("--system-reserved=cpu=1", None),
+        ("--system-reserved=memory=1Gi", "/system.slice to 1024Mi."),
+        ("--system-reserved=memory=${MEMORY}", "/system.slice to its reservation."),
+    ],
+)
+def test_enforcing_limits_memory_only_where_memory_is_reserved(flags, limits):
+    flags += " --system-reserved-cgroup=/system.slice --enforce-node-allocatable=system-reserved"
+    found = findings(answer("audit", "--capacity=cpu=4,memory=8Gi", "--kubelet-flags", flags))
+    if limits:
+        assert limits in found["daemon-memory-limited"]["message"]
+    else:
+        assert "daemon-memory-limited" not in found
+
+
+def test_strict_cpu_reservation_keeps_pods_off_the_reserved_cpus(tmp_path):
+    folder = Folder(tmp_path, cores=16)
+    folder.cgroup("/kubepods.slice", 469)
+    folder.cgroup("/system.slice")
+    both, flags = {"cpu-not-capped", "cpu-weight-mismatch"}, ["--reserved-cpus=0-3"]
+    folder.kubelet(*flags, "--cpu-manager-policy=static")
+    assert both <= findings(answer("audit", "--root", tmp_path)).keys()
+    flags.append("--cpu-manager-policy-options=full-pcpus-only=true,strict-cpu-reservation=true")
+    folder.kubelet(*flags, "--cpu-manager-policy=static")
+    assert both <= set(answer("audit", "--root", tmp_path)["passed"])
 
 
 def test_a_quota_on_kubepods_is_a_cap(node):

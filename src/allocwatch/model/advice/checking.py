@@ -13,6 +13,7 @@ from allocwatch.model.audit.weight_fix import MISMATCH, checked_change, daemons_
 from allocwatch.model.budgets.changes import config_of
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Config, Reservation, settings_from
 from allocwatch.model.budgets.node import Finding, NodeInfo
+from allocwatch.model.findings import worded
 from allocwatch.model.samples.cgroup_role import classify
 from allocwatch.model.samples.weights import weight_for
 
@@ -23,6 +24,8 @@ class Check(Struct, frozen=True, kw_only=True):
     #: The cores that daemons get when all want CPU; None where the weights are not known.
     daemons_cores_now: float | None = None
     daemons_cores: float | None = None
+    #: No pod can run on the reserved CPUs, so no weight matters.
+    exclusive: bool = False
     #: To run on each node, so that the weights match the new reservations.
     commands: tuple[str, ...] = ()
     #: The weights would not match, and no command is known to mend that.
@@ -56,7 +59,7 @@ def facts_of(node: NodeInfo, findings: Sequence[Finding]) -> Facts:
     rivals = [path for path in layout.cgroups if path != layout.kubepods] if layout else []
     astray = next((f.figures for f in findings if f.id == "daemon-outside-reserved-cgroup"), {})
     # The audit counts a cgroup other than the system's only for the kubelet's or runtime's sake.
-    homes = [str(path) for path in astray.values()]
+    homes = [str(path) for name, path in astray.items() if not name.startswith("promised:")]
     homes = homes or [path for path in rivals if not path.endswith((_SYSTEM, "/system"))] or rivals
     return Facts(
         node=node,
@@ -96,7 +99,8 @@ def check(facts: Facts, settings: Config) -> Check:
     return Check(
         daemons_cores_now=now,
         daemons_cores=then,
+        exclusive=facts.node.strict_cpu_reservation,
         commands=tuple((change or Change()).commands(bool(facts.layout and facts.layout.v2))),
         mismatch=MISMATCH in warnings(findings),
-        raises=tuple(each for each in findings if each.id in new),
+        raises=tuple(worded(each) for each in findings if each.id in new),
     )

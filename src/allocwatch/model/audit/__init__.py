@@ -4,11 +4,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from allocwatch.model.audit import drift, pods, reservations, reserved_cgroups, startup
 from allocwatch.model.audit.facts import Facts, UncheckedError, Verdict
-from allocwatch.model.audit.weight_fix import MISMATCH, with_fix
+from allocwatch.model.audit.weight_fix import MISMATCH, fix_figures
 from allocwatch.model.budgets.node import Finding
+from allocwatch.model.findings import worded
 
 #: A rule's id is its function's name, with dashes. Users and alerts depend on the ids.
 RULES: tuple[Callable[[Facts], Verdict | None], ...] = (
@@ -24,6 +26,7 @@ RULES: tuple[Callable[[Facts], Verdict | None], ...] = (
     reserved_cgroups.reserved_cgroup_not_sibling,
     reserved_cgroups.reserved_cgroup_missing,
     reserved_cgroups.reserved_not_enforced,
+    reserved_cgroups.daemon_memory_limited,
     reserved_cgroups.daemon_outside_reserved_cgroup,
     reserved_cgroups.daemon_limit_near,
     drift.kubepods_drift,
@@ -56,7 +59,7 @@ class Audit(Struct, frozen=True, kw_only=True):
 
 
 def findings_of(facts: Facts) -> list[Finding]:
-    """With each rule's own fix, which has not been checked against the other rules."""
+    """With no words, and no change worked out."""
     return _judged(facts)[0]
 
 
@@ -70,7 +73,7 @@ def _judged(facts: Facts) -> tuple[list[Finding], list[str], list[Unchecked]]:
             unchecked.append(Unchecked(name, str(lack)))
             continue
         if verdict:
-            findings.append(Finding(id=name, **verdict._asdict()))
+            findings.append(Finding(id=name, message="", fix="", **verdict._asdict()))
         else:
             passed.append(name)
     return findings, passed, unchecked
@@ -78,9 +81,13 @@ def _judged(facts: Facts) -> tuple[list[Finding], list[str], list[Unchecked]]:
 
 def audit(facts: Facts) -> Audit:
     findings, passed, unchecked = _judged(facts)
-    findings = [with_fix(f, facts, findings_of) if f.id == MISMATCH else f for f in findings]
+    findings = [
+        replace(f, figures=f.figures | fix_figures(facts, findings_of)) if f.id == MISMATCH else f
+        for f in findings
+    ]
+    findings.sort(key=lambda finding: _ORDER.index(finding.severity))
     return Audit(
-        findings=tuple(sorted(findings, key=lambda finding: _ORDER.index(finding.severity))),
+        findings=tuple(map(worded, findings)),
         passed=tuple(passed),
         not_checked=tuple(unchecked),
         name=facts.node.name,

@@ -1,7 +1,5 @@
 """A change to a node, and the node as the kubelet and systemd would leave it."""
 
-import posixpath
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -10,6 +8,7 @@ from allocwatch.model.audit.reserved_cgroups import written
 from allocwatch.model.budgets.allocatable import less
 from allocwatch.model.budgets.changes import under
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Reservation, Settings
+from allocwatch.model.findings.cpu_weights import weight_command
 from allocwatch.model.samples.weights import weight_for
 
 
@@ -22,12 +21,7 @@ class Change(Struct, frozen=True, kw_only=True):
     weights: dict[str, int] = {}
 
     def commands(self, v2: bool) -> list[str]:
-        """systemd applies the property at once, and keeps it in a drop-in under /etc."""
-        name = "CPUWeight" if v2 else "CPUShares"
-        return [
-            f"systemctl set-property {posixpath.basename(path)} {name}={weight}"
-            for path, weight in self.weights.items()
-        ]
+        return [weight_command(path, weight, v2) for path, weight in self.weights.items()]
 
 
 def restarted(facts: Facts, settings: Settings) -> Facts:

@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from allocwatch.model.audit.facts import Facts, Layout, UncheckedError, Verdict, listed
+from allocwatch.model.audit.facts import Facts, Figures, Layout, UncheckedError, Verdict
 from allocwatch.model.audit.reserved_cgroups import written
 from allocwatch.model.budgets.allocatable import less
 from allocwatch.model.budgets.kubelet import RESERVATIONS
@@ -23,9 +23,6 @@ class Comparison(Struct, frozen=True):
     #: "max" where there is no limit.
     actual: int | str
     matches: bool
-
-    def __str__(self) -> str:
-        return f"{self.cgroup} has {self.file} {self.actual}, not {self.expected}"
 
 
 def _weight_file(layout: Layout) -> str:
@@ -72,10 +69,6 @@ def kubepods_drift(facts: Facts) -> Verdict | None:
         return None
     return Verdict(
         "warning",
-        f"{listed(map(str, wrong), most=6)}. The kernel enforces these values, whatever the "
-        "settings and the scheduler assume.",
-        "Restart the kubelet, which writes them when it starts. If they drift again, look for a "
-        "systemd drop-in (`systemctl cat kubepods.slice`) or a tuning agent.",
         {
             f"{each.cgroup}/{each.file}:{side}": getattr(each, side)
             for each in wrong
@@ -133,26 +126,14 @@ def qos_weight_drift(facts: Facts) -> Verdict | None:
         raise UncheckedError("the weights of the QoS tiers cannot be read")
     if not wrong:
         return None
-    figures: dict[str, float | str | None] = {
+    figures: Figures = {
         f"{qos}_{side}": getattr(each, side)
         for qos, each in by_tier.items()
-        for side in ("expected", "actual")
+        for side in ("cgroup", "expected", "actual")
     }
-    split = ""
     if len(by_tier) == 2:
         lowest, other = by_tier["besteffort"], by_tier["burstable"]
         actual = int(lowest.actual) / max(1, int(lowest.actual) + int(other.actual))
         expected = lowest.expected / (lowest.expected + other.expected)
         figures |= {"besteffort_share": round(actual, 4), "expected_share": round(expected, 4)}
-        split = (
-            f" When both tiers are busy, BestEffort pods get {actual:.1%} of their CPU and "
-            f"Burstable pods {1 - actual:.1%}, where it should be {expected:.1%} and "
-            f"{1 - expected:.1%}."
-        )
-    return Verdict(
-        "warning",
-        f"{listed(map(str, wrong))}.{split}",
-        "The kubelet rewrites these every minute. If this lasts longer, find what overwrites "
-        "them (`systemctl cat` on the slice, or a tuning agent), then restart the kubelet.",
-        figures,
-    )
+    return Verdict("warning", figures | {"file": _weight_file(layout)})

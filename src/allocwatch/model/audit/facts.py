@@ -1,6 +1,6 @@
 """What the audit's rules are given, and what they answer."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -12,6 +12,7 @@ from allocwatch.model.samples.cgroup_role import CgroupRole, within
 from allocwatch.model.samples.sample import Memory
 
 Figures = dict[str, float | str | None]
+_MANAGED = {"gke": "GKE", "aks": "AKS", "bottlerocket": "Bottlerocket"}
 
 
 class UncheckedError(Exception):
@@ -19,9 +20,9 @@ class UncheckedError(Exception):
 
 
 class Verdict(NamedTuple):
+    """Its words are in model/findings, and are made from `figures` alone."""
+
     severity: Literal["info", "warning", "critical"]
-    message: str
-    fix: str
     figures: Figures
 
 
@@ -104,11 +105,6 @@ class Facts(Struct, frozen=True, kw_only=True):
         return self.layout.locate(path) if path and self.layout else path
 
 
-def mebibytes(value: float) -> str:
-    return f"{value / 2**20:.0f}Mi"
-
-
-def listed(names: Iterable[str], most: int = 3) -> str:
-    every = list(names)
-    more = f" and {len(every) - most} more" if len(every) > most else ""
-    return ", ".join(every[:most]) + more
+def managed_by(node: NodeInfo) -> str | None:
+    """The platform, if it takes no setting that moves a weight or enforces a reservation."""
+    return _MANAGED.get(node.distribution or node.provider or "")

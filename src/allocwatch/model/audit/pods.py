@@ -2,7 +2,8 @@
 
 import posixpath
 
-from allocwatch.model.audit.facts import Facts, UncheckedError, Verdict, listed, mebibytes
+from allocwatch.model.audit.facts import Facts, UncheckedError, Verdict
+from allocwatch.model.findings.figures import listed
 from allocwatch.model.samples.cgroup_role import classify, within
 
 CROWDED_SHARE = 0.3
@@ -30,12 +31,7 @@ def pods_outside_kubepods(facts: Facts) -> Verdict | None:
     names = listed(_title(facts, uid) for uid in uids)
     return Verdict(
         "critical",
-        f"Pods run outside {kubepods}, under {parent}: {names}. "
-        "The kubelet and the runtime disagree on the cgroup driver, so neither Allocatable nor "
-        "the pod's own limit holds these pods, and eviction does not see their use.",
-        "Use one driver for both: cgroupDriver: systemd in the kubelet, and SystemdCgroup = true "
-        "in containerd. Then drain and reboot the node.",
-        {"pods": len(uids), "under": parent},
+        {"pods": len(uids), "under": parent, "kubepods": kubepods, "names": names},
     )
 
 
@@ -52,22 +48,14 @@ def system_pods_crowd_node(facts: Facts) -> Verdict | None:
         raise UncheckedError("Allocatable is not known; give --node or --kubelet-config")
     memory = asked.memory / allocatable.memory if allocatable.memory else None
     cpu = asked.cpu / allocatable.cpu if allocatable.cpu else None
-    parts = [
-        f"{amount}, {share:.1%} of Allocatable {resource}"
-        for resource, amount, share in (
-            ("memory", mebibytes(asked.memory), memory),
-            ("CPU", f"{asked.cpu:g} cores", cpu),
-        )
-        if share and share >= CROWDED_SHARE
-    ]
-    if not parts:
+    shares = {"memory": memory, "cpu": cpu}
+    crowded = [name for name, share in shares.items() if share and share >= CROWDED_SHARE]
+    if not crowded:
         return None
     return Verdict(
         "warning",
-        f"kube-system pods request {', and '.join(parts)}. Workloads get only the rest.",
-        "Use fewer and larger nodes, or remove add-ons. `allocwatch explain` on the node shows "
-        "how much of these requests is really used.",
-        {"memory": asked.memory, "memory_share": memory, "cpu": asked.cpu, "cpu_share": cpu},
+        {"memory": asked.memory, "memory_share": memory, "cpu": asked.cpu, "cpu_share": cpu}
+        | {"crowded": ",".join(crowded)},
     )
 
 
@@ -88,14 +76,5 @@ def leaked_cgroups(facts: Facts) -> Verdict | None:
         return None
     return Verdict(
         "warning" if len(leaked) >= MANY_LEAKED or dying >= MANY_DYING else "info",
-        f"Pod cgroups with no running pod: {len(leaked)}."
-        + (
-            ""
-            if layout.dying is None
-            else f" Removed cgroups that the kernel still holds: {dying}."
-        )
-        + " Each costs kernel memory, and slows the kubelet's collection of statistics.",
-        "Restart the kubelet, which removes the cgroups of pods that it does not know. Dying "
-        "cgroups go when their page cache is reclaimed, or at a reboot.",
         {"leaked": len(leaked), "dying": layout.dying},
     )

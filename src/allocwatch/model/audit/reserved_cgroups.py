@@ -5,18 +5,14 @@ import posixpath
 
 from msgspec import Struct
 
-from allocwatch.model.audit.facts import Facts, UncheckedError, Verdict, listed, mebibytes
+from allocwatch.model.audit.facts import Facts, Figures, UncheckedError, Verdict, managed_by
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Reservation, Settings
 from allocwatch.model.budgets.node import RESOURCES, Resources
-from allocwatch.model.budgets.quantity import spell
 from allocwatch.model.samples.cgroup_role import within
 
 #: Shares of a memory limit, in memory that cannot be reclaimed.
 NEAR, VERY_NEAR = 0.8, 0.95
-_SEPARATE = (
-    "Give each its own cgroup beside kubepods, such as /kube.slice and /system.slice, or put "
-    "the whole amount in one reservation and enforce only that."
-)
+_MOST_NAMED = 3
 
 
 class Standing(Struct, frozen=True, kw_only=True):
@@ -73,9 +69,8 @@ def written(settings: Settings, path: str | None) -> Resources:
     return Resources.each(values.get)
 
 
-def _spelled(values: Resources) -> str:
-    figures = ((name, values.of(name)) for name in RESOURCES if name != "ephemeral-storage")
-    return ",".join(f"{name}={spell(name, value)}" for name, value in figures if value) or "nothing"
+def _figures(values: Resources, prefix: str = "") -> Figures:
+    return {prefix + name: values.of(name) for name in RESOURCES if name != "ephemeral-storage"}
 
 
 def reserved_cgroups_same(facts: Facts) -> Verdict | None:
@@ -84,20 +79,9 @@ def reserved_cgroups_same(facts: Facts) -> Verdict | None:
     if path is None or path != settings.on_disk("system"):
         return None
     got, both = written(settings, path), facts.node.reserved
-    effect = "Neither is enforced, so this does no harm yet."
-    if _enforced(settings):
-        effect = f"It is held to {_spelled(got)}, although {_spelled(both)} is reserved."
     return Verdict(
         "warning" if _enforced(settings) else "info",
-        f"Both reservations name {path}. They do not add up: the last write wins. {effect}",
-        _SEPARATE,
-        {
-            "cgroup": path,
-            "cpu": got.cpu,
-            "memory": got.memory,
-            "reserved_cpu": both.cpu,
-            "reserved_memory": both.memory,
-        },
+        {"cgroup": path, **_figures(got), **_figures(both, "reserved_")},
     )
 
 
@@ -108,11 +92,13 @@ def reserved_cgroups_nested(facts: Facts) -> Verdict | None:
         if above and below and above != below and within(below, above):
             return Verdict(
                 "warning" if _enforced(settings) else "info",
-                f"The {inner}-reserved cgroup {below} is inside the {outer}-reserved one, {above}. "
-                f"Once enforced, the outer {_spelled(settings.reserved(outer))} must "
-                "cover the daemons of both; the two do not add up.",
-                _SEPARATE,
-                {"outer": above, "inner": below},
+                {
+                    "outer": above,
+                    "inner": below,
+                    "outer_reservation": f"{outer}-reserved",
+                    "inner_reservation": f"{inner}-reserved",
+                    **_figures(settings.reserved(outer)),
+                },
             )
     return None
 
@@ -126,14 +112,8 @@ def reserved_cgroup_not_sibling(facts: Facts) -> Verdict | None:
     astray = [path for path in dict.fromkeys(paths) if posixpath.dirname(path) != parent]
     if not astray:
         return None
-    return Verdict(
-        "warning",
-        f"{listed(astray)} is enforced, but kubepods is directly under {parent} and it is not. A "
-        "CPU weight counts only among siblings, so the reservation wins nothing against pods.",
-        f"Name a cgroup directly under {parent}. The systemd driver nests a slice at each dash in "
-        "its name, so choose one without.",
-        {"cgroup": astray[0], "kubepods_parent": parent},
-    )
+    figures: Figures = dict(zip(("cgroup", "second_cgroup"), astray, strict=False))
+    return Verdict("warning", figures | {"kubepods_parent": parent})
 
 
 def reserved_cgroup_missing(facts: Facts) -> Verdict | None:
@@ -143,16 +123,8 @@ def reserved_cgroup_missing(facts: Facts) -> Verdict | None:
         named, path = settings.named(which), facts.reserved_cgroup(which)
         if path in (facts.need_layout().cgroups if path else ()):
             continue
-        renamed = "" if named == settings.on_disk(which) else f" (the driver's name for {named})"
-        fault = f"{path}{renamed} does not exist" if path else f"{which}ReservedCgroup is not set"
-        return Verdict(
-            "critical",
-            f"{which}-reserved is enforced, but {fault}. The kubelet does not create that cgroup, "
-            "and will not start without it.",
-            f"Set {which}ReservedCgroup to a cgroup that exists at boot, or take {which}-reserved "
-            "out of enforceNodeAllocatable.",
-            {"reservation": f"{which}-reserved", "named": named, "cgroup": path},
-        )
+        figures: Figures = {"reservation": f"{which}-reserved", "named": named, "cgroup": path}
+        return Verdict("critical", figures | {"renamed": int(named != settings.on_disk(which))})
     return None
 
 
@@ -163,16 +135,28 @@ def reserved_not_enforced(facts: Facts) -> Verdict | None:
         for which in RESERVATIONS
         if not settings.enforcement(which) and any(map(settings.reserved(which).of, RESOURCES))
     ]
-    if not loose:
+    return Verdict("info", {"reservations": ",".join(loose)}) if loose else None
+
+
+def daemon_memory_limited(facts: Facts) -> Verdict | None:
+    """Also where the amount is a variable. An unnamed cgroup is `reserved-cgroup-missing`."""
+    settings = facts.need_settings()
+    limited = [
+        which
+        for which in RESERVATIONS
+        if settings.enforcement(which) == "full" and settings.named(which)
+        if settings.reserved(which).memory != 0
+    ]
+    if not limited:
         return None
-    return Verdict(
-        "info",
-        f"Reserved but not enforced: {listed(loose)}. Pods are kept out of that much, and nothing "
-        "limits the daemons. This is the safe default.",
-        "None is needed. Enforcing puts a hard memory limit on the daemons, at which they are "
-        "killed; the -compressible form of enforceNodeAllocatable sets only a CPU weight.",
-        {"reservations": ",".join(loose)},
-    )
+    figures: Figures = {
+        f"limit:{facts.reserved_cgroup(which)}": written(settings, settings.on_disk(which)).memory
+        for which in limited
+    }
+    figures["reservations"] = ",".join(f"{which}-reserved" for which in limited)
+    if platform := managed_by(facts.node):
+        return Verdict("info", figures | {"managed_by": platform})
+    return Verdict("warning", figures)
 
 
 def daemon_outside_reserved_cgroup(facts: Facts) -> Verdict | None:
@@ -187,25 +171,19 @@ def daemon_outside_reserved_cgroup(facts: Facts) -> Verdict | None:
         )
         if named and (path := posixpath.normpath("/" + named.strip("/")))
     ]
-    broken = []
+    broken: Figures = {}
     for role, setting, path in promises:
         # A node can have a second runtime, such as Docker's, that the kubelet does not use.
         running = [each for each in facts.daemons if each.role == role]
         if running and not any(within(each.cgroup, path) for each in running):
-            broken.append(
-                f"{running[0].name} runs in {running[0].cgroup}, but {setting} is {path}."
-            )
+            broken[f"promised:{setting}:{running[0].name}"] = path
     unseen = {role for role, _, _ in promises} - {each.role for each in facts.daemons}
     if unseen and not broken:
         raise UncheckedError(f"no running {' or '.join(sorted(unseen))} was found")
     if not broken:
         return None
-    return Verdict(
-        "warning",
-        f"{' '.join(broken)} The kubelet's limits and statistics then apply to the wrong cgroup.",
-        "Set Slice= in the daemon's unit and restart it, or correct the setting.",
-        {each.name: each.cgroup for each in facts.daemons},
-    )
+    # Of two of one name, the first is the one that a promise names.
+    return Verdict("warning", {d.name: d.cgroup for d in reversed(facts.daemons)} | broken)
 
 
 def daemon_limit_near(facts: Facts) -> Verdict | None:
@@ -230,18 +208,12 @@ def daemon_limit_near(facts: Facts) -> Verdict | None:
         for inner, each in layout.cgroups.items()
         if each.memory and each.place.scope == "daemon" and within(inner, path)
     )
-    largest = listed(f"{name} {mebibytes(-size)}" for size, name in units if size)
+    largest = {f"held:{name}": -size for size, name in units[:_MOST_NAMED] if size}
     kubelets = facts.settings and any(
         facts.settings.enforcement(which) == "full" and facts.reserved_cgroup(which) == path
         for which in RESERVATIONS
     )
     return Verdict(
         "critical" if used >= limit * VERY_NEAR else "warning",
-        f"{path} is {used / limit:.0%} full: {mebibytes(used)} that cannot be reclaimed, under a "
-        f"limit of {mebibytes(limit)}{' that the kubelet set' if kubelets else ''}. At the limit "
-        f"the kernel kills a daemon in it.{f' Largest: {largest}.' if largest else ''}",
-        "Raise that reservation's memory, or enforce only its -compressible form and reboot."
-        if kubelets
-        else "Raise or remove its MemoryMax=. The kubelet never removes a limit that it set.",
-        {"cgroup": path, "used": used, "limit": limit},
+        {"cgroup": path, "used": used, "limit": limit, "enforced": int(bool(kubelets)), **largest},
     )

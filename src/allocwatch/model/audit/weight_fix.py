@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from msgspec.structs import replace
 
 from allocwatch.model.audit.change import Change, applied
-from allocwatch.model.audit.facts import Facts
+from allocwatch.model.audit.facts import Facts, Figures, managed_by
 from allocwatch.model.audit.reservations import DAEMONS_GET, cpu_contention
 from allocwatch.model.budgets.kubelet import RESERVATIONS
-from allocwatch.model.budgets.node import Finding, NodeInfo
+from allocwatch.model.budgets.node import Finding
 from allocwatch.model.budgets.quantity import spell
 from allocwatch.model.samples.cgroup_role import within
 from allocwatch.model.samples.weights import MAX_SHARES, weight_for
@@ -21,12 +21,6 @@ Judge = Callable[[Facts], Sequence[Finding]]
 _UNIT = re.compile(r".*/\w[\w.@-]*\.(slice|service|scope)", re.ASCII)
 #: A slice with no reservation of its own still runs sshd and the journal.
 _MIN_PART = 0.1
-_MANAGED = {"gke": "GKE", "aks": "AKS", "bottlerocket": "Bottlerocket"}
-
-
-def managed_by(node: NodeInfo) -> str | None:
-    """The platform, if it takes no setting that moves a weight."""
-    return _MANAGED.get(node.distribution or node.provider or "")
 
 
 def warnings(findings: Sequence[Finding]) -> set[str]:
@@ -114,41 +108,23 @@ def checked_change(facts: Facts, judge: Judge, settings_too: bool = True) -> Cha
     return None
 
 
-def with_fix(finding: Finding, facts: Facts, judge: Judge) -> Finding:
-    """The rule's own fix stays where no change can be checked."""
+def fix_figures(facts: Facts, judge: Judge) -> Figures:
+    """The change, or why there is none."""
     reserved, now = _reserved(facts), daemons_cores(facts) or 0
     used = facts.use.daemons("cpu") if facts.use else None
     if platform := managed_by(facts.node):
-        left = (
-            "Leave the difference unrequested, and give busy pods CPU limits."
-            if now < reserved
-            else "It matters only while daemons are busy: `allocwatch top` shows who waits."
-        )
-        return replace(finding, fix=f"{platform} takes no setting for these weights. {left}")
+        return {"managed_by": platform}
     if not reserved or (now > reserved and (used or 0) * DAEMONS_GET > reserved):
-        return replace(
-            finding,
-            fix="Reserve the CPU that the daemons need first: a weight for today's reservation "
-            "would starve them. `allocwatch recommend` gives the figures and their weights.",
-        )
+        return {"no_change": "too-little-reserved"}
     if not (change := checked_change(facts, judge)):
-        return finding
-    then = daemons_cores(applied(facts, change)) or 0
-    fix = f"{_steps(change, facts)} When all want CPU, daemons then get {then:.2f} cores."
-    if then < now:
-        fix = f"First check with `allocwatch recommend` that enough CPU is reserved. {fix}"
-    return replace(finding, fix=fix, figures=finding.figures | {"daemons_cores_after": then})
-
-
-def _steps(change: Change, facts: Facts) -> str:
-    values = [f"{which}Reserved.cpu to {spell('cpu', cpu)}" for which, cpu in change.cpu.items()]
+        return {"no_change": "none-holds"}
+    figures: Figures = {
+        "daemons_cores_after": daemons_cores(applied(facts, change)) or 0,
+        "restart": int(change.restart),
+        "cgroup_version": 2 if facts.need_layout().v2 else 1,
+        **{f"new_weight:{path}": weight for path, weight in change.weights.items()},
+        **{f"set:{which}Reserved.cpu": spell("cpu", cpu) for which, cpu in change.cpu.items()},
+    }
     if change.enforce is not None:
-        values.append(f"enforceNodeAllocatable to [{', '.join(change.enforce or ['none'])}]")
-    steps = []
-    if change.restart:
-        steps.append(f"Set {' and '.join(values)}, and restart" if values else "Restart")
-        steps[0] += " the kubelet."
-    if commands := change.commands(facts.need_layout().v2):
-        quoted = " and ".join(f"`{each}`" for each in commands)
-        steps.append(f"{'Then run' if steps else 'Run'} {quoted}, here and on each new node.")
-    return " ".join(steps)
+        figures["set:enforceNodeAllocatable"] = f"[{', '.join(change.enforce or ['none'])}]"
+    return figures

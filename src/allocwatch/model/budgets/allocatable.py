@@ -146,6 +146,7 @@ def describe(
         instance_type=node.instance_type,
         provider=node.provider,
         distribution=node.distribution,
+        provisioner=node.provisioner,
         origins=origins,
         notes=tuple(notes),
     )
@@ -219,6 +220,7 @@ def _with_kubelet(info: NodeInfo, kubelet: Kubelet, published: Resources) -> Nod
         pods_enforced="pods" in settings.enforce,
         enforced=tuple(each for each in settings.enforce if each != "pods"),
         reserved_cpus=settings.reserved_cpus,
+        strict_cpu_reservation=settings.strict_cpu_reservation,
         reserved_memory=settings.reserved_memory,
         kube_reserved_cgroup=settings.on_disk("kube"),
         system_reserved_cgroup=settings.on_disk("system"),

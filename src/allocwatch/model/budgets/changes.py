@@ -9,7 +9,7 @@ from allocwatch.model.budgets.quantity import spell
 
 #: What is known of the node apart from its kubelet's settings.
 _KEPT = (
-    *("name", "pool", "instance_type", "provider", "distribution"),
+    *("name", "pool", "instance_type", "provider", "distribution", "provisioner"),
     *("unused_runtimes", "eviction_counts_hugepages"),
 )
 
@@ -27,7 +27,12 @@ def config_of(node: NodeInfo) -> Config:
     hard = dict(node.eviction_hard) if knows_settings(node) else dict(DEFAULT_EVICTION)
     if node.eviction.memory:
         hard.setdefault("memory.available", spell("memory", node.eviction.memory))
+    strict = {
+        "cpuManagerPolicy": "static",
+        "cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"},
+    }
     return {
+        **(strict if node.strict_cpu_reservation else {}),
         "kubeReserved": quantities(node.kube_reserved),
         "systemReserved": quantities(node.system_reserved),
         "reservedSystemCPUs": node.reserved_cpus,

@@ -26,6 +26,8 @@ _FIELD_OF = {
     "--cgroup-driver": "cgroupDriver",
     "--cgroups-per-qos": "cgroupsPerQOS",
     "--reserved-cpus": "reservedSystemCPUs",
+    "--cpu-manager-policy": "cpuManagerPolicy",
+    "--cpu-manager-policy-options": "cpuManagerPolicyOptions",
     "--max-pods": "maxPods",
     "--memory-manager-policy": "memoryManagerPolicy",
     "--reserved-memory": "reservedMemory",
@@ -38,6 +40,7 @@ _SEPARATORS = {
     "--eviction-soft": "<",
     "--eviction-soft-grace-period": "=",
     "--feature-gates": "=",
+    "--cpu-manager-policy-options": "=",
 }
 SWITCHES = ("--cgroups-per-qos", "--experimental-allocatable-ignore-eviction")
 _ASSIGNMENT = re.compile(r"(?:Environment=)?(\w+)\+?=\s*")

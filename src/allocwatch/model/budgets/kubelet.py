@@ -68,6 +68,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     cgroup_root: str = "/"
     cgroups_per_qos: bool = True
     reserved_cpus: str | None = None
+    #: The static CPU manager keeps every pod off the reserved CPUs.
+    strict_cpu_reservation: bool = False
     #: Empty unless the memory manager's policy is Static.
     reserved_memory: numa.ReservedMemory = {}
     max_pods: int = 110
@@ -120,6 +122,8 @@ class _Fields(Struct, rename="camel"):
     cgroup_driver: Literal["", "cgroupfs", "systemd"] = ""
     cgroups_per_qos: bool = msgspec.field(default=True, name="cgroupsPerQOS")
     reserved_cpus: str | int = msgspec.field(default="", name="reservedSystemCPUs")
+    cpu_manager_policy: str = ""
+    cpu_manager_policy_options: dict[str, Any] = {}
     memory_manager_policy: str = ""
     reserved_memory: list[numa.Entry] | str = ""
     max_pods: int = 0
@@ -188,7 +192,7 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
             signal: str(value) for signal, value in fields.eviction_soft_grace_period.items()
         },
         soft_memory_eviction=threshold("", soft.get("memory.available"), None) != 0,
-        hugepage_aware_eviction=None if gate is None else str(gate).lower() in ("true", "t", "1"),
+        hugepage_aware_eviction=None if gate is None else _is_on(gate),
         runtime=_runtime(fields),
         ignore_eviction=fields.ignore_eviction,
         enforce=_enforced(fields.enforce_node_allocatable),
@@ -200,6 +204,8 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         cgroup_root=fields.cgroup_root or defaults.cgroup_root,
         cgroups_per_qos=fields.cgroups_per_qos,
         reserved_cpus=cpus or None,
+        strict_cpu_reservation=fields.cpu_manager_policy == "static"
+        and _is_on(fields.cpu_manager_policy_options.get("strict-cpu-reservation")),
         reserved_memory=per_numa,
         max_pods=fields.max_pods or defaults.max_pods,
         root_dir=fields.root_dir or defaults.root_dir,
@@ -207,6 +213,10 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         hostname=fields.hostname.strip().lower() or None,
         faults=(*_faults(fields, soft), *numa.faults(per_numa, held_back)),
     )
+
+
+def _is_on(switch: object) -> bool:
+    return str(switch).lower() in ("true", "t", "1")
 
 
 def _faults(fields: _Fields, soft: Mapping[str, str]) -> Iterator[str]:

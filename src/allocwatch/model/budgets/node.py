@@ -53,6 +53,8 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     enforced: tuple[str, ...] = ()
     #: reservedSystemCPUs, which takes the place of both reservations' CPU.
     reserved_cpus: str | None = None
+    #: No pod can run on the reserved CPUs.
+    strict_cpu_reservation: bool = False
     #: With the Static memory manager: quantities by resource, by NUMA node.
     reserved_memory: dict[str, dict[str, str]] = {}
     #: From 1.37 the kubelet takes the hugepage pools off `memory.available`.
@@ -70,6 +72,8 @@ class NodeInfo(Struct, frozen=True, kw_only=True):
     provider: str | None = None
     #: Where it decides how the kubelet is configured: bottlerocket, k3s or rke2.
     distribution: str | None = None
+    #: What writes the kubelet's settings from a node class: karpenter or eks-auto.
+    provisioner: str | None = None
     #: Where each of the fields above came from, by field name.
     origins: dict[str, str] = {}
     #: Disagreements between origins, and what could not be found out, as sentences for users.
@@ -176,6 +180,7 @@ class NodeObject(Struct, frozen=True, kw_only=True):
     instance_type: str | None = None
     provider: str | None = None
     distribution: str | None = None
+    provisioner: str | None = None
     #: Where its kubelet listens: the addresses by type, and the port.
     addresses: dict[str, str] = {}
     port: int | None = None

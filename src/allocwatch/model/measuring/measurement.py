@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
+from allocwatch.model.findings import worded
 from allocwatch.model.measuring.bursts import bursts
 from allocwatch.model.measuring.claims import attribute_by_slice, budget
 from allocwatch.model.measuring.headroom import (
@@ -144,7 +145,7 @@ class _Measurement:
                 irq=irq,
                 disks=self.stalls.disks,
             ),
-            findings=current.findings,
+            findings=current.findings and tuple(map(worded, current.findings)),
             losses=current.losses,
             missing=current.missing,
             problems=current.problems,

@@ -107,7 +107,8 @@ async def test_tabs_and_help():
         user.send(structs.replace(feed[2], findings=()))
         await user.sees("No findings")
         user.send(structs.replace(feed[3], findings=(finding,)))
-        await user.sees("WARNING no-reservation\n  None is set.\n  Fix: Set one.")
+        await user.sees("WARNING no-reservation\n  No CPU or memory is reserved")
+        await user.sees("  Fix: Set kubeReserved")
         for key, shown in [
             ("2", "No suspect can be named"),
             ("tab", "[3 Audit (1)]"),
