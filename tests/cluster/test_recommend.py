@@ -22,6 +22,8 @@ from tests.unit.store.support import saved, unpacked
 
 UNRESERVED = Kubelet(config={})
 CORES, MEBIBYTES = 0.3, 200
+# The daemons of the default 110 pods would leave this small node too little memory.
+MAX_PODS = 30
 # It paces itself, because a first CPU quota can crash an emulated guest: see CONTRIBUTING.md.
 STEADY = f"""
 import time
@@ -72,7 +74,7 @@ def recommend(cluster, *source, now=None):
     """With `now`, the command runs as if it were that time."""
     script = f"import time, allocwatch.cli.main as cli; time.time = lambda: {now}; cli.main()"
     program = (sys.executable, "-c", script) if now else ALLOCWATCH
-    options = ("--min-duration=90s", "--output=json")
+    options = ("--min-duration=90s", f"--max-pods={MAX_PODS}", "--output=json")
     (group,) = json.loads(cluster.vm.network.run(*program, "recommend", *source, *options))[
         "groups"
     ]
@@ -167,6 +169,8 @@ def test_the_kubelet_takes_the_advice_and_the_load_then_fits(cluster, agent, wor
         cluster.vm.run(command)
     assert warnings(cluster).keys() <= before.keys() - {"no-reservation", MISMATCH}
     node = check_predictions(cluster, cpu=round(reserved["cpu"], 3), memory=reserved["memory"])
+
+    assert cluster.api.get("node", cluster.node.name)["status"]["capacity"]["pods"] == str(MAX_PODS)
 
     def fits():
         reports = agent.history(20)

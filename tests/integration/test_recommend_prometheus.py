@@ -65,6 +65,7 @@ def history(name, pool, intervals, seconds, ended, source="bpf"):
         pool=pool,
         instance_type="m6i.xlarge",
         provider="eks",
+        provisioner="karpenter",
         max_pods=58,
         distribution="bottlerocket",
         reserved_memory={"0": {"memory": "1Gi"}, "1": {"memory": "1Gi"}},
@@ -121,6 +122,8 @@ def fleet(tmp_path_factory):
         "blind": [history("blind", "blind", load(60, 8, blind=True), 5, now, "cgroupfs")],
         "restarted": [restarted],
         "staged": [ending_at(unpacked(STAGED.read_bytes()), now)],
+        "east": [history("twin", "general", load(24, 9), 5, now)],
+        "west": [history("twin", "general", load(24, 9, scale=2), 5, now)],
         "hog": [history("hogged", "hogged", hog_for(range(100, 130), 240), 5, now)],
     }
     scraped = [(c, made, 6 if c == "sparse" else 1) for c, each in runs.items() for made in each]
@@ -229,7 +232,8 @@ def test_it_agrees_with_the_recordings(fleet, tmp_path, cluster):
         assert got["current"] == expected["current"]
         assert got["provider_default"] == expected["provider_default"]
         assert yaml.safe_load(got["snippet"])["evictionHard"]["nodefs.available"] == "7%"
-        assert got["distribution"] == "bottlerocket"
+        assert (got["distribution"], got["provisioner"]) == ("bottlerocket", "karpenter")
+        assert got["pods_seen"] == expected["pods_seen"] == 1
         assert [each["numaNode"] for each in got["settings"]["reservedMemory"]] == [0, 1]
 
 
@@ -250,6 +254,15 @@ def test_it_leaves_out_what_a_recording_does(fleet, tmp_path, cluster, options, 
         assert [(e["kind"], e["name"]) for e in group["exclusions"] if not e["counted"]] == left_out
     assert figures(scraped) == pytest.approx(figures(recorded), rel=0.1)
     assert scraped["usable"] == pytest.approx(recorded["usable"], rel=0.1)
+
+
+def test_nodes_of_one_name_in_two_clusters_are_kept_apart(fleet):
+    both = (*direct(fleet, "")[:-1], 'cluster=~"east|west"', "--min-duration=60s", "-o", "json")
+    together = json.loads(run("recommend", *both).stdout)["groups"]
+    alone = [groups(*direct(fleet, each))["general"] for each in ("east", "west")]
+    assert [each["cluster"] for each in together] == ["cluster=east", "cluster=west"]
+    assert list(map(figures, together)) == list(map(figures, alone))
+    assert figures(alone[0]) != figures(alone[1])
 
 
 def test_a_daemons_name_stays_text_in_a_query(fleet):

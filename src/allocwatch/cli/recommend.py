@@ -14,6 +14,7 @@ from allocwatch.cli.durations import Duration
 from allocwatch.cli.exclude import Excluded, Range, check_daemons, resolved
 from allocwatch.cli.prometheus_options import Access, prometheus_options
 from allocwatch.cli.reading import progress, read_through
+from allocwatch.cli.sampling import starved_option
 from allocwatch.model.budgets.providers import PROVIDERS
 from allocwatch.model.errors import UserError
 
@@ -42,7 +43,7 @@ _WEEK = 7 * 86400
     type=click.Choice(["pool", "instance-type"]),
     default="pool",
     show_default=True,
-    help="Nodes without a pool are grouped by instance type.",
+    help="Nodes without a pool are grouped by instance type. Each size gets its own figures.",
 )
 @click.option(
     "--min-duration",
@@ -59,6 +60,12 @@ _WEEK = 7 * 86400
     show_default=True,
     help="Added to what was measured.",
 )
+@click.option(
+    "--max-pods",
+    type=click.IntRange(1, 10000),
+    help="Size for this many pods, and set maxPods to it.  [default: the node's maxPods]",
+)
+@starved_option
 @click.option(
     "--exclude",
     metavar="DAEMON|FROM..TO",
@@ -84,6 +91,8 @@ _WEEK = 7 * 86400
             "kubelet",
             "flags",
             "eks",
+            "karpenter",
+            "eks-auto",
             "openshift",
             "k3s",
             "bottlerocket",
@@ -105,6 +114,7 @@ def recommend(
     selector: str | None,
     margin: int,
     output: str,
+    starved_after: float,
     user: str | None = None,
     headers: tuple[str, ...] = (),
     exclude: tuple[str | Range, ...] = (),
@@ -132,6 +142,11 @@ def recommend(
         raise UserError(
             "--user, --header, --token-file, --ca-file and --selector are for --prometheus."
         )
+    judged = click.get_current_context().get_parameter_source("starved_after")
+    if prometheus is not None and judged is click.core.ParameterSource.COMMANDLINE:
+        raise UserError(
+            "--starved-after cannot change what Prometheus holds: each agent has judged by its own."
+        )
     if files and since is not None:
         raise UserError("--since is for --connect and --prometheus; a recording is used whole.")
     since = _WEEK if since is None else since
@@ -143,9 +158,10 @@ def recommend(
         from allocwatch.clients.agent import history
 
         with history(connect, since, threading.Event()) as samples:
-            nodes = _from_samples([samples], daemons)
+            nodes = _from_samples([samples], daemons, starved_after)
     else:
-        nodes = _from_samples((read_through(file, one_node=False) for file in files), daemons)
+        feeds = (read_through(file, one_node=False) for file in files)
+        nodes = _from_samples(feeds, daemons, starved_after)
     if not nodes:
         raise UserError("No interval has been measured yet. Observe for longer.")
     check_daemons(daemons, nodes, scraped=prometheus is not None)
@@ -156,20 +172,20 @@ def recommend(
     _show(groups, output)
 
 
-def _from_samples(feeds: Iterable[Iterable["Sample"]], excluded: Sequence[str]) -> list["Demand"]:
+def _from_samples(
+    feeds: Iterable[Iterable["Sample"]], excluded: Sequence[str], starved_after: float
+) -> list["Demand"]:
     from allocwatch.model.advice.demand import Tally
-    from allocwatch.model.thinning import intervals
     from allocwatch.model.timeline import Timeline
 
     tallies: dict[str | None, Tally] = {}
     for samples in feeds:
-        timeline = Timeline()
+        timeline = Timeline(starved_after)
         for sample in samples:
             if report := timeline.push(sample):
                 if report.node.name not in tallies:
                     tallies[report.node.name] = Tally(excluded)
-                for each in intervals(sample, report):
-                    tallies[report.node.name].add(each)
+                tallies[report.node.name].add(sample, report)
     return [tally.demand() for tally in tallies.values()]
 
 
@@ -196,7 +212,7 @@ def _show(groups: Sequence["Recommendation"], output: str) -> None:
     import msgspec
 
     from allocwatch.views.json_lines import line
-    from allocwatch.views.recommend import forms, text
+    from allocwatch.views.recommend import forms, full_node, text
     from allocwatch.views.recommend.left_out import left_out
 
     if output == "text":
@@ -209,6 +225,7 @@ def _show(groups: Sequence["Recommendation"], output: str) -> None:
                 "notes": [
                     *([] if each.confident else [text.refusal(each)]),
                     *left_out(each),
+                    *full_node.sized_for(each),
                     *text.notes(each),
                 ],
             }

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
@@ -23,6 +24,11 @@ _MIN_STEP = 5
 _LOOKBACK = 300
 _DAEMONS = 'slice=~"kube|system"'
 _CLOCK = "last_sample_timestamp_seconds"
+#: Labels in which two series of one agent can differ: its pod's, or a scraper's replica's.
+_SAME_NODE = re.compile("replica|instance|pod|revision|version|chart|job|uid|service|endpoint|^__")
+_CLUSTER = re.compile(r"cluster(_?name|_?id)?$")
+#: A node's name, and the labels of its cluster.
+_Key = tuple[str, str]
 _Ask = Callable[[str], Iterator[tuple[Demand, Series]]]
 
 
@@ -46,6 +52,28 @@ class Fleet:
         self._step = max(_MIN_STEP, math.ceil(seconds / _MAX_POINTS))
         #: Each is the first and the last step of one range query.
         self.pieces = list(self._split())
+        self._cluster_labels = self._find_cluster_labels()
+        self._node = ", ".join(("node", *self._cluster_labels))
+
+    def _find_cluster_labels(self) -> list[str]:
+        """Those that say so, and any that tell apart two live nodes of one name."""
+        clock, found, clusters = self._series(_CLOCK), set(), defaultdict(set)
+        for start, end in self.pieces:
+            first: dict[str, dict[str, str]] = {}
+            for labels in (series.metric for series in self._server.at(clock, end)):
+                twin = first.setdefault(labels.get("node", ""), labels)
+                found |= {name for name in (*labels, *twin) if labels.get(name) != twin.get(name)}
+            for series in self._server.at(f"last_over_time({clock}[{end - start + 1}s])", end):
+                for name in filter(_CLUSTER.search, series.metric):
+                    clusters[name].add(series.metric[name])
+        found |= {name for name, values in clusters.items() if len(values) > 1}
+        plain = (name for name in found if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII))
+        return sorted(name for name in plain if not _SAME_NODE.search(name))
+
+    def _key(self, series: Series) -> _Key:
+        labels = series.metric
+        cluster = (f"{name}={labels[name]}" for name in self._cluster_labels if name in labels)
+        return labels.get("node", ""), ", ".join(cluster)
 
     def _series(self, name: str, *matchers: str) -> str:
         return f"allocwatch_{name}{{{','.join(filter(None, (*matchers, self._selector)))}}}"
@@ -85,8 +113,9 @@ class Fleet:
             return f"{of} - {of} offset {self._window}s"
 
         return (
-            f"max by (node, slice) ({gain(series)} >= 0) "
-            f"/ on (node) group_left max by (node) ({gain(self._series(_CLOCK))} > 0)"
+            f"max by ({self._node}, slice) ({gain(series)} >= 0) "
+            f"/ on ({self._node}) group_left "
+            f"max by ({self._node}) ({gain(self._series(_CLOCK))} > 0)"
         )
 
     def _queries(self) -> dict[Measure, str]:
@@ -94,7 +123,8 @@ class Fleet:
             return self._series(f"slice_{name}", _DAEMONS)
 
         def over(function: str, name: str, seconds: int) -> str:
-            return f"max by (node, slice) ({function}_over_time({daemons(name)}[{seconds}s]))"
+            figure = f"{function}_over_time({daemons(name)}[{seconds}s])"
+            return f"max by ({self._node}, slice) ({figure})"
 
         used = self._rate(daemons("cpu_usage_seconds_total"))
         unmet = over("avg", "cpu_unmet_cores", self._window)
@@ -106,7 +136,7 @@ class Fleet:
         }
 
     def read(self, progress: Callable[[int], None]) -> list[Demand]:
-        nodes: dict[str, Demand] = defaultdict(
+        nodes: dict[_Key, Demand] = defaultdict(
             lambda: Demand(node=NodeInfo(), window=self._window, step=self._step)
         )
         for start, end in self.pieces:
@@ -121,24 +151,25 @@ class Fleet:
                 d.spans[-1][1] >= start - _LOOKBACK for n, d in observed.items() if n not in facts
             ):
                 facts = self._facts(end, end - start + self._step) | facts
-        for name, demand in observed.items():
-            describe(demand, name, facts.get(name, []))
+        for key, demand in observed.items():
+            demand.cluster = key[1] or None
+            describe(demand, key[0], facts.get(key, []))
         return list(observed.values())
 
-    def _facts(self, time: int, seconds: int | None = None) -> dict[str, Facts]:
+    def _facts(self, time: int, seconds: int | None = None) -> dict[_Key, Facts]:
         """By node: at that time, or else the last within the `seconds` before it."""
         nodes = defaultdict(list)
         for metric in FACTS:
             query = self._series(metric)
             query = f"last_over_time({query}[{seconds}s])" if seconds else query
             for series in self._server.at(query, time):
-                nodes[series.metric.get("node", "")].append((metric, series))
+                nodes[self._key(series)].append((metric, series))
         return nodes
 
-    def _read_piece(self, nodes: dict[str, Demand], start: int, end: int) -> None:
+    def _read_piece(self, nodes: dict[_Key, Demand], start: int, end: int) -> None:
         def ask(query: str) -> Iterator[tuple[Demand, Series]]:
             for series in self._server.over(query, start, end, self._step):
-                yield nodes[series.metric.get("node", "")], series
+                yield nodes[self._key(series)], series
 
         self._read_use(ask)
         for demand, series in ask(self._growth()):
@@ -146,7 +177,11 @@ class Fleet:
                 demand.growth_times.append(at)
                 demand.growth.append(value)
         self._read_blames(ask)
-        for demand, series in ask(f"max by (node) ({self._series(_CLOCK)})"):
+        pods = f"max_over_time({self._series('node_pods')}[{self._step}s])"
+        for demand, series in ask(f"max by ({self._node}) ({pods})"):
+            for at, value in series.points():
+                demand.pod_count.note(at, value)
+        for demand, series in ask(f"max by ({self._node}) ({self._series(_CLOCK)})"):
             spans = demand.spans
             for time in series.numbers():
                 if spans and 0 <= time - spans[-1][1] <= self._step + _LOOKBACK:
@@ -160,7 +195,7 @@ class Fleet:
             for demand, series in ask(query):
                 for name in (s for s in RESERVATIONS if s == series.metric.get("slice")):
                     for at, value in series.points():
-                        less = taken.get((series.metric.get("node"), name, measure, at), 0)
+                        less = taken.get((self._key(series), name, measure, at), 0)
                         demand.note(name, measure, at, max(0, value - less))
 
     def _excluded_use(self, ask: _Ask) -> dict[object, float]:
@@ -171,42 +206,45 @@ class Fleet:
             memory = self._series("consumer_memory_used_bytes", *which)
             for measure, query in (
                 ("cpu", self._rate(self._series("consumer_cpu_usage_seconds_total", *which))),
-                ("memory", f"max by (node, slice) (max_over_time({memory}[{self._step}s]))"),
+                (
+                    "memory",
+                    f"max by ({self._node}, slice) (max_over_time({memory}[{self._step}s]))",
+                ),
             ):
                 for demand, series in ask(query):
-                    labels = series.metric
+                    demand.daemons.add(name)
                     for at, value in series.points():
-                        taken[labels.get("node"), labels.get("slice"), measure, at] += value
-                        held = value if measure == "memory" else 0
-                        demand.daemons[name] = max(demand.daemons.get(name, 0), held)
+                        taken[self._key(series), series.metric.get("slice"), measure, at] += value
         return taken
 
     def _read_blames(self, ask: _Ask) -> None:
         """What model/advice/blame.py takes from reports, as far as the scrapes caught it."""
 
-        def seen(name: str, *matchers: str, by: str = "node", earlier: int = 0) -> str:
+        node = self._node
+
+        def seen(name: str, *matchers: str, by: str = node, earlier: int = 0) -> str:
             series = self._series(name, *matchers)
             return f"max by ({by}) (max_over_time({series}[{self._step + earlier}s]))"
 
-        who = "node, slice, consumer"
+        who = f"{node}, slice, consumer"
         suspects = ("node_memory_suspect_bytes", _DAEMONS, 'reason="grew"')
         grew = seen(*suspects, by=who)
         thrashing = seen("consumer_harm_ratio", 'cause="memory"')
         killed = self._series("consumer_last_suspect_timestamp_seconds", _DAEMONS)
-        blamed = seen("consumer_cpu_starved_ratio", 'by_namespace=""', 'by!=""', by="node, by")
-        kube = seen("consumer_cpu_usage_seconds_total", 'slice="kube"', by="node, consumer")
+        blamed = seen("consumer_cpu_starved_ratio", 'by_namespace=""', 'by!=""', by=f"{node}, by")
+        kube = seen("consumer_cpu_usage_seconds_total", 'slice="kube"', by=f"{node}, consumer")
         hogs = f'label_replace({blamed}, "consumer", "$1", "by", "(.*)")'
         # The kill comes after the last scrape that shows its suspect's growth.
         before = seen(*suspects, by=who, earlier=KILL_SECONDS)
         just_killed = f"max by ({who}) ({killed}) > time() - {self._step + KILL_SECONDS}"
         queries: tuple[tuple[Blame, str], ...] = (
             (Blame("thrashing", 0, 0), thrashing),
-            (Blame("hog", 0, 0), f"{hogs} unless on (node, consumer) {kube}"),
+            (Blame("hog", 0, 0), f"{hogs} unless on ({node}, consumer) {kube}"),
             (
                 Blame("grew", 0, 0, hurt=False),
-                f"{grew} and on (node) {seen('node_memory_left_seconds')}",
+                f"{grew} and on ({node}) {seen('node_memory_left_seconds')}",
             ),
-            (Blame("grew", 0, 0), f"{grew} and on (node) {thrashing}"),
+            (Blame("grew", 0, 0), f"{grew} and on ({node}) {thrashing}"),
             (Blame("grew", 0, 0), f"{before} and ({just_killed})"),
         )
         for kind, query in queries:
@@ -224,7 +262,7 @@ class Fleet:
     def _growth(self) -> str:
         """The peak counts, so this looks at every window within a long step."""
         pods = self._series("slice_memory_used_bytes", 'slice="kubepods"')
-        rate = f"({self._rate(pods)}) or 0 * max by (node, slice) ({pods})"
+        rate = f"({self._rate(pods)}) or 0 * max by ({self._node}, slice) ({pods})"
         if self._step <= self._window:
             return rate
         return f"max_over_time(({rate})[{self._step}s:{self._window}s])"

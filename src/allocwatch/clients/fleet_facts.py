@@ -14,7 +14,7 @@ FACTS = (
     *(f"node_cpu_{what}_cores" for what in ("capacity", "reserved", "requested")),
     *(f"node_memory_{what}_bytes" for what in ("capacity", "reserved", "requested")),
     *("node_max_pods", "node_memory_eviction_threshold_bytes", "node_eviction_signal"),
-    *("node_reserved_cgroup", "node_reserved_memory", "node_distribution"),
+    *("node_reserved_cgroup", "node_reserved_memory", "node_distribution", "node_provisioner"),
     *(f"slice_{what}" for what in (*_BUDGETS, "memory_limit_bytes")),
 )
 #: Of one node: its series of FACTS, each with its metric's name.
@@ -63,6 +63,7 @@ def describe(demand: Demand, name: str, facts: Facts) -> None:
         system_reserved_cgroup=dict(cgroups).get("system"),
         reserved_memory=dict(per_numa),
         distribution=label("node_distribution", "name"),
+        provisioner=label("node_provisioner", "name"),
         max_pods=int(figures.get(("node_max_pods", None), 0)) or None,
         pool=label("info", "pool"),
         instance_type=label("info", "instance_type"),

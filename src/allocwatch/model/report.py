@@ -262,6 +262,9 @@ class Report(Struct, frozen=True, kw_only=True):
             overrun=total(kube.overrun, system.overrun),
         )
 
+    def pod_count(self) -> int:
+        return sum(each.kind == "pod" and not each.gone for each in self.consumers)
+
     def over(self, resource: Resource) -> list[Consumer]:
         """Those with a part of an overrun, the largest part first."""
         return [consumer for _, consumer in self.parts(resource)]

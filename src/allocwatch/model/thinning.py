@@ -9,12 +9,14 @@ from collections.abc import Iterator
 
 from msgspec import Struct, field, structs
 
-from allocwatch.model.budgets.node import RESOURCES
+from allocwatch.model.budgets.kubelet import RESERVATIONS
+from allocwatch.model.budgets.node import RESOURCES, Filesystem
 from allocwatch.model.felt import Spell
 from allocwatch.model.judging.courses import BEGINS_SAMPLES
 from allocwatch.model.judging.harm import with_harms
 from allocwatch.model.judging.judge import Judge
 from allocwatch.model.judging.slowdowns import worst_first
+from allocwatch.model.judging.unmet import unmet_cores
 from allocwatch.model.report import (
     Burst,
     BurstPart,
@@ -26,7 +28,7 @@ from allocwatch.model.report import (
 )
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.merging import merged
-from allocwatch.model.samples.sample import Sample
+from allocwatch.model.samples.sample import Count, Memory, Sample
 from allocwatch.model.totals.episodes import Episode
 from allocwatch.model.totals.ledger import Ledger
 
@@ -38,6 +40,18 @@ _MAX_DEPARTED = 200
 _MAX_BURST_PARTS = 10
 
 
+class Gauges(Struct, frozen=True, array_like=True):
+    """What advice needs of one interval: `recommend` the first two, and `--what-if` the rest."""
+
+    pods: Count
+    #: Cores, of the kube and of the system slice.
+    unmet: tuple[float | None, float | None]
+    kubepods: Memory | None
+    working_set: int | None
+    tasks: int | None
+    filesystem: Filesystem | None
+
+
 class Step(Struct, frozen=True, array_like=True):
     """One of the original intervals. Figures are by slice, and within it by resource."""
 
@@ -45,6 +59,8 @@ class Step(Struct, frozen=True, array_like=True):
     seconds: float
     used: tuple[int | float | None, ...]
     overrun: tuple[int | float | None, ...]
+    #: None in history from before they were kept.
+    gauges: Gauges | None = None
 
 
 class ThinnedSample(Sample, frozen=True, kw_only=True):
@@ -115,6 +131,23 @@ def intervals(sample: Sample, report: Report) -> Iterator[Report]:
         yield structs.replace(report, time=step.time, interval=step.seconds, slices=slices)
 
 
+def gauges_of(sample: Sample, report: Report) -> list[Gauges]:
+    """For each of its `intervals`."""
+    kube, system = (unmet_cores(report, name) for name in RESERVATIONS)
+    machine, pods = sample.machine, sample.slices.get("kubepods")
+    own = Gauges(
+        report.pod_count(),
+        (kube, system),
+        pods.memory if pods else None,
+        machine.working_set,
+        machine.tasks,
+        machine.filesystem,
+    )
+    if isinstance(sample, ThinnedSample):
+        return [step.gauges or own for step in sample.steps]
+    return [own]
+
+
 class Thinner:
     """Give it every sample of a run, with its report and the ledger after that."""
 
@@ -128,6 +161,7 @@ class Thinner:
         self._samples: list[Sample] = []
         #: Without their consumers.
         self._reports: list[Report] = []
+        self._gauges: list[Gauges] = []
         self._closed: list[Episode] = []
         self._seen = set(self._previous.consumers if self._previous else ())
 
@@ -152,7 +186,8 @@ class Thinner:
         self._previous, self._situation, self._episodes = sample, situation, ledger.episodes
         if len(self._samples) >= _MAX_HELD:
             self._samples = [merged(self._samples)]
-        # In this order `finish` works even if a signal comes between the two.
+        # In this order `finish` works even if a signal comes between these.
+        self._gauges.append(gauges_of(sample, report)[-1])
         self._reports.append(structs.replace(report, consumers=()))
         self._samples.append(structs.replace(sample, since=previous.monotonic))
         self._closed += ledger.closed
@@ -170,7 +205,7 @@ class Thinner:
         known = [each.headroom for each in machines if each.headroom.least is not None]
         thinned = ThinnedSample(
             **structs.asdict(structs.replace(sample, incidents=reports[-1].incidents)),
-            steps=tuple(map(_step, reports)),
+            steps=tuple(map(_step, reports, self._gauges)),
             departed=tuple(sorted(sample.consumers.keys() - self._samples[-1].consumers.keys())),
             harms=tuple(_at_its_worst(harm, reports) for harm in reports[-1].harms),
             slowdowns=_spells(reports),
@@ -197,10 +232,10 @@ def _situation(report: Report) -> object:
     )
 
 
-def _step(report: Report) -> Step:
+def _step(report: Report, gauges: Gauges) -> Step:
     shares = [report.slices[name].of(resource) for name in SLICES for resource in RESOURCES]
     used, overrun = zip(*((share.used, share.overrun) for share in shares), strict=True)
-    return Step(report.time, report.interval, used, overrun)
+    return Step(report.time, report.interval, used, overrun, gauges)
 
 
 def _at_its_worst(last: Harm, reports: list[Report]) -> Harm:

@@ -36,6 +36,7 @@ def _thinned(sample: ThinnedSample) -> Iterator[str]:
     if not all(0 <= time <= _LATEST for time in times):
         yield "a time is out of range"
     figures = [figure for step in steps for figure in (*step.used, *step.overrun)]
+    figures += [figure for step in steps if step.gauges for figure in step.gauges.unmet]
     figures += [figure for each in episodes for figure in (each.peak, each.lull)]
     figures += [part.amount / _LATEST for each in episodes for part in each.parts.values()]
     waits = [wait for each in episodes for wait in each.waits.values()]

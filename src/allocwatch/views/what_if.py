@@ -141,4 +141,7 @@ def notes(result: WhatIf) -> Iterator[str]:
     if result.unmeasured:
         yield f"Not measured, so not judged: {', '.join(result.unmeasured)}."
     if result.thinned:
-        yield "Part of this has one sample a minute, and misses a shorter dip past a threshold."
+        yield (
+            "Part of this has one sample a minute, so who was behind a crossing is less sure. If "
+            "an older agent thinned it, it also misses a shorter dip past a threshold."
+        )

@@ -1,10 +1,17 @@
 import json
+import re
 import tomllib
 
+import msgspec
 import pytest
 import yaml
 
+from allocwatch.cli.recommend import recommend
+from allocwatch.inputs.node_objects import ApiNode, to_node
+from allocwatch.model.budgets.allocatable import describe
 from allocwatch.model.budgets.node import Resources
+from allocwatch.views.recommend.forms import FORMS
+from tests.unit.model.advice.test_recommendation import starving
 from tests.unit.samples import GI, MI, daemon, node, pod, samples
 from tests.unit.store.support import DEMO_V1, NASTY, agent, holding, is_plain, refusal, run, saved
 
@@ -37,17 +44,65 @@ def test_the_snippet_keeps_what_it_does_not_size_and_enforces_nothing(file):
     assert form(file, "kubelet") == kind | SETTINGS
 
 
-@pytest.mark.parametrize("name", ["kubelet", "flags", "eks", "openshift", "k3s", "bottlerocket"])
-def test_the_settings_give_the_allocatable_that_was_promised(file, name):
-    (advice,) = json.loads(run("recommend", file, "-o", "json").stdout)["groups"]
-    snippet = run("recommend", file, "-o", name).stdout
+def explained(snippet, name="kubelet"):
     option = "--kubelet-flags" if name == "flags" else "--kubelet-config"
-    explain = ("explain", "--capacity", "cpu=4,memory=8Gi", option, "-", "-o", "json")
-    resources = json.loads(run(*explain, input=snippet).stdout)["resources"]
+    explain = ("explain", "--capacity", "cpu=4,memory=8Gi,ephemeral-storage=100Gi", option, "-")
+    return json.loads(run(*explain, "-o", "json", input=snippet).stdout)["resources"]
+
+
+@pytest.mark.parametrize("options", [(), ("--max-pods", "40")])
+@pytest.mark.parametrize("name", sorted(FORMS.keys() - {"aks", "gke", "eks-auto"}))
+def test_explain_reads_each_form_back_to_the_same_figures(file, name, options):
+    (advice,) = json.loads(run("recommend", file, *options, "-o", "json").stdout)["groups"]
+    snippet = run("recommend", file, *options, "-o", name).stdout
+    resources = explained(snippet, name)
     assert {r: fit["allocatable"] for r, fit in advice["allocatable"].items()} == {
         r: resources[r]["allocatable"] for r in ("cpu", "memory")
     }
+    assert bool(re.search(r"max-?[pP]ods\W+40\b", snippet)) == bool(options)
+
+
+def test_explain_reads_auto_modes_threshold_back(tmp_path):
+    file = saved(
+        tmp_path, two_hours(eviction_hard=SIGNALS | {"allocatableMemory.available": "1Gi"})
+    )
+    snippet = run("recommend", file, "--max-pods=40", "-o", "eks-auto").stdout
+    assert "allocatableMemory" not in snippet, "a NodeClass does not admit that signal"
+    held_back = 100 * MI + (255 + 11 * 40) * MI
+    assert explained(snippet)["memory"]["allocatable"] == 8 * GI - held_back
+
+
+def test_the_jsons_snippet_is_the_kubelets_form(file):
+    (advice,) = json.loads(run("recommend", file, "-o", "json").stdout)["groups"]
     assert yaml.safe_load(advice["snippet"]) == form(file, "kubelet")
+
+
+def test_every_form_can_be_asked_for():
+    (output,) = (each for each in recommend.params if each.name == "output")
+    assert set(output.type.choices) == {"text", "json", *FORMS}
+
+
+@pytest.mark.parametrize(
+    ("labels", "provisioner"),
+    [
+        ({"karpenter.k8s.aws/ec2nodeclass": "default"}, "karpenter"),
+        ({"eks.amazonaws.com/compute-type": "auto"}, "eks-auto"),
+        ({"karpenter.azure.com/sku-name": "D4"}, None),
+    ],
+)
+def test_a_nodes_labels_tell_whose_node_class_it_has(labels, provisioner):
+    labelled = {"metadata": {"labels": labels | {"karpenter.sh/nodepool": "general"}}}
+    assert describe(node=to_node(msgspec.convert(labelled, ApiNode))).provisioner == provisioner
+
+
+def test_starved_after_decides_which_waits_are_demand(tmp_path):
+    def wanted(*options):
+        arguments = ("recommend", file, "--min-duration=1m", "--margin=0", *options, "-o", "json")
+        (advice,) = json.loads(run(*arguments).stdout)["groups"]
+        return advice["recommended"]["kube_reserved"]["cpu"]
+
+    file = saved(tmp_path, starving(0.5))
+    assert (wanted(), wanted("--starved-after=0.6")) == (0.7, 0.2)
 
 
 NUMA = {"0": {"memory": "3Gi"}, "1": {"memory": "1Gi"}}
@@ -100,8 +155,10 @@ def test_bottlerocket_gets_toml(tmp_path):
     ("fields", "said", "unsaid"),
     [
         ({"provider": "gke"}, "lacks 350m of CPU and 700Mi of memory", "kubeReserved:"),
-        ({"provider": "aks", "max_pods": 30}, "--max-pods 33 ", "kubeReserved:"),
+        ({"provider": "aks", "max_pods": 30}, "--max-pods 170 ", "kubeReserved:"),
         ({"provider": "aks", "kube_reserved": Resources(1, GI)}, "covers that", "That takes"),
+        ({"provisioner": "karpenter", "distribution": "bottlerocket"}, "EC2NodeClass", "[settings"),
+        ({"provisioner": "eks-auto", "distribution": "bottlerocket"}, "lacks 350m", "Reserved:"),
         ({"distribution": "rke2"}, "/etc/rancher/rke2/", "kind:"),
     ],
 )
@@ -136,6 +193,10 @@ def test_the_eks_default_goes_by_addresses(tmp_path, now, max_pods, distribution
 
 def test_each_platforms_form(file):
     assert form(file, "eks")["spec"] == {"kubelet": {"config": SETTINGS}}
+    assert form(file, "karpenter")["spec"] == {"kubelet": SETTINGS}
+    assert form(file, "eks-auto")["spec"] == {
+        "advancedCompute": {"kubelet": {"eviction": {"hard": SETTINGS["evictionHard"]}}}
+    }
     assert form(file, "openshift")["spec"]["kubeletConfig"] == {
         "systemReserved": {"cpu": "350m", "memory": "700Mi", "ephemeral-storage": "1Gi"},
         "evictionHard": SETTINGS["evictionHard"],
@@ -151,7 +212,7 @@ def test_each_platforms_form(file):
 def test_a_known_provider_gets_its_default_and_its_form(tmp_path):
     text = run("recommend", saved(tmp_path, two_hours(provider="eks", max_pods=58))).stdout
     rows = [" ".join(row.split()) for row in text.splitlines()]
-    assert "kube-reserved memory 0 500Mi 893Mi" in rows
+    assert "kube-reserved memory 0 1.25Gi 893Mi" in rows
     assert "kind: NodeConfig" in rows
 
 
@@ -185,9 +246,7 @@ def test_an_agents_history_gives_what_its_recording_gives(file):
         assert run("recommend", "--connect", address).stdout == run("recommend", file).stdout
 
 
-@pytest.mark.parametrize(
-    "output", ["text", "json", "kubelet", "flags", "eks", "k3s", "bottlerocket", "aks", "gke"]
-)
+@pytest.mark.parametrize("output", ["text", "json", *FORMS])
 def test_names_stay_text(tmp_path, file, output):
     nasty = saved(tmp_path, two_hours(name=NASTY, pool=NASTY + "\nmaxPods: 1"), "nasty")
     text = run("recommend", file, nasty, "-o", output, color=True).stdout
@@ -203,6 +262,7 @@ def test_names_stay_text(tmp_path, file, output):
         ([DEMO_V1, "--connect", "x"], "one source"),
         ([DEMO_V1, "--since", "1h"], "used whole"),
         ([DEMO_V1, "--selector", "a"], "for --prometheus"),
+        (["--prometheus", "http://127.0.0.1:1", "--starved-after", "1"], "has judged"),
         ([DEMO_V1, "--margin", "-1"], "--margin"),
     ],
 )

@@ -7,7 +7,7 @@ from allocwatch.model.samples.sample import Machine, Memory, SliceReadings
 from tests.unit.model.advice.test_recommendation import STAGED
 from tests.unit.model.test_thinning import thin
 from tests.unit.samples import GI, MI, START, daemon, node, pod, samples
-from tests.unit.store.support import NASTY, is_plain, refusal, run, saved
+from tests.unit.store.support import NASTY, is_plain, refusal, run, saved, unpacked
 
 #: Pods hold this many Gi, for 10 s each, under a limit of 6Gi.
 HELD = (1, 1, 5, 5, 5, 1, 1, 1, 5, 1, 1, 1, 1)
@@ -103,3 +103,22 @@ def test_it_says_what_it_does_not_predict_and_names_stay_text(tmp_path):
 )
 def test_flags_that_cannot_be_meant_are_refused(file, flags, why):
     assert why in refusal("report", file, f"--what-if={flags}")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--system-reserved=cpu=500m,memory=1200Mi --eviction-hard=memory.available<200Mi",
+        "--kube-reserved=cpu=1,memory=1400Mi "
+        "--eviction-hard=memory.available<15%,nodefs.available<9%",
+    ],
+)
+def test_thinning_changes_no_figure(tmp_path, flags):
+    thinned = saved(tmp_path, thin(unpacked(STAGED.read_bytes())))
+    for side in ("recorded", "what_if"):
+        before, after = (
+            {key: each | {"consumers": None} for key, each in crossed(file, flags, side).items()}
+            for file in (STAGED, thinned)
+        )
+        assert after == before
+    assert ("hard", "memory.available") in before

@@ -1,7 +1,8 @@
 """What a node's daemons asked for over time: the evidence behind a recommendation."""
 
 from array import array
-from collections import deque
+from bisect import bisect_right, insort
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, get_args
@@ -10,9 +11,11 @@ from allocwatch.model.advice.blame import Blame, blames
 from allocwatch.model.advice.offenders import Offender, Offenders
 from allocwatch.model.budgets.kubelet import RESERVATIONS, Reservation
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resources
-from allocwatch.model.judging.rule import STARVED_AFTER
-from allocwatch.model.report import Consumer, Report, total
+from allocwatch.model.judging.unmet import each_unmet
+from allocwatch.model.report import Report, total
 from allocwatch.model.samples.labels import label_of
+from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thinning import Gauges, gauges_of, intervals
 
 #: `cpu` is cores wanted, of which `unmet` were waited for, and `memory` is bytes that cannot be
 #: reclaimed, of which `kernel` are the kernel's.
@@ -22,9 +25,9 @@ Span = tuple[float, float]
 
 #: Few and round, so that a recording and Prometheus choose alike for much the same time.
 _WINDOWS = (60, 30, 15, 5, 1)
-#: Waits add up over threads, and more than this says little about the work that was put off.
-_MAX_UNMET_CORES = 1.0
 _GAP_SECONDS = 1
+#: A daemon's memory is kept only to name the largest, and one that leaks.
+_HELD_TOLERANCE = 0.05
 
 
 def _numbers() -> "array[float]":
@@ -35,11 +38,32 @@ def _each_series() -> dict[tuple[Reservation, Measure], "array[float]"]:
     return {(s, m): _numbers() for s in RESERVATIONS for m in MEASURES}
 
 
+class Level:
+    """A figure that seldom changes, kept as the times at which it did."""
+
+    def __init__(self) -> None:
+        self.changes: list[tuple[float, float]] = []
+
+    def note(self, time: float, value: float, tolerance: float = 0) -> None:
+        """`tolerance` is the part of the value by which it can move without a new entry."""
+        then = self.at(time)
+        if then is None or abs(value - then) > tolerance * value or time < self.changes[0][0]:
+            insort(self.changes, (time, value))
+
+    def at(self, time: float) -> float | None:
+        """Before the first entry it is that entry's."""
+        place = bisect_right(self.changes, (time, float("inf")))
+        return self.changes[max(0, place - 1)][1] if self.changes else None
+
+
 @dataclass(kw_only=True)
 class Demand:
     """A series is empty where nothing was measured."""
 
     node: NodeInfo
+    #: The labels that tell its cluster from others in the same Prometheus.
+    cluster: str | None = None
+    pod_count: Level = field(default_factory=Level)
     #: The stretches of wall time that were observed.
     spans: list[Span] = field(default_factory=list)
     #: The seconds over which each CPU and growth figure is a mean.
@@ -58,9 +82,13 @@ class Demand:
     #: The seconds of which each memory figure is the peak; 0 where it is one sample's.
     step: float = 0
     blames: list[Blame] = field(default_factory=list)
-    #: The most memory that each daemon held. Prometheus tells only of those that were excluded.
-    daemons: dict[str, float] = field(default_factory=dict)
-    #: Prometheus has none of these three. `pods` are the requests at the end, by pod.
+    #: The daemons' names. Prometheus tells only of those that were excluded.
+    daemons: set[str] = field(default_factory=set)
+    #: Prometheus has none of the rest. This is the memory of each daemon that was not excluded.
+    holdings: dict[tuple[Reservation, str], Level] = field(
+        default_factory=lambda: defaultdict(Level)
+    )
+    #: The requests at the end, by pod.
     pods: dict[str, Resources] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
     offenders: list[Offender] = field(default_factory=list)
@@ -68,6 +96,14 @@ class Demand:
     def note(self, slice_: Reservation, measure: Measure, time: float, value: float) -> None:
         self.times[slice_, measure].append(time)
         self.series[slice_, measure].append(value)
+
+    def held_at(self, slice_: Reservation, time: float) -> dict[str, float]:
+        """Bytes by daemon."""
+        return {
+            name: (level.at(time) or 0) if time >= level.changes[0][0] else 0
+            for (its, name), level in self.holdings.items()
+            if its == slice_
+        }
 
 
 def unit_names(name: str) -> set[str]:
@@ -78,28 +114,6 @@ def unit_names(name: str) -> set[str]:
 def window_for(seconds: float) -> float:
     """A minute, or less where the data would hold too few of them."""
     return next((window for window in _WINDOWS if 3 * window <= seconds), _WINDOWS[-1])
-
-
-def unmet_cores(report: Report, slice_: Reservation) -> float | None:
-    """What a starved daemon used is less than what it wanted: it would have run while it waited."""
-    if report.slices[slice_].cpu.waited is None:
-        return None
-    return sum(_unmet(c) for c in report.consumers if c.slice == slice_)
-
-
-def _unmet(daemon: Consumer) -> float:
-    """`stalls.cpu` leaves out waits behind its own threads and its peer, and for an idle CPU.
-
-    No reservation shortens a wait behind other daemons either, and their use is counted already.
-    """
-    if (daemon.stalls.cpu or 0) < STARVED_AFTER:
-        return 0
-    delays = daemon.cpu.delayed_by
-    listed = sum(each.waited for each in delays if each.slice != "kubepods")
-    apart = (daemon.stalls.own_threads or 0) + (daemon.stalls.peer or 0)
-    waited = (daemon.stalls.cpu or 0) - max(0, listed - apart)
-    starved = waited >= STARVED_AFTER and waited > (daemon.cpu.used or 0)
-    return min(waited, _MAX_UNMET_CORES) if starved else 0
 
 
 class _Rates:
@@ -148,18 +162,25 @@ class Tally:
         self._growth = _Rates()
         self._offenders = Offenders()
         self._pods: float | None = None
+        self._running: dict[Reservation, Collection[str]] = dict.fromkeys(RESERVATIONS, ())
         self._last: Report | None = None
 
-    def _add_slice(self, report: Report, name: Reservation) -> None:
+    def _add_slice(self, report: Report, name: Reservation, unmet: float | None) -> None:
         demand, time, out = self._demand, report.time, []
+        holding: dict[str, float] = defaultdict(float)
         for each in (c for c in report.consumers if c.slice == name and c.kind != "other"):
-            label = label_of(each).consumer
-            demand.daemons[label] = max(demand.daemons.get(label, 0), each.memory.used or 0)
+            demand.daemons.add(label := label_of(each).consumer)
             if label in self._excluded:
                 out.append(each)
+            else:
+                holding[label] += each.memory.used or 0
+        for label in {*holding, *self._running[name]}:
+            demand.holdings[name, label].note(time, holding.get(label, 0), _HELD_TOLERANCE)
+        self._running[name] = holding.keys()
         cpu, memory = report.slices[name].cpu, report.slices[name].memory
         used = _less(cpu.used, (c.cpu.used for c in out))
-        unmet = _less(unmet_cores(report, name), map(_unmet, out))
+        theirs = (h for h in report.harms if h.victim.key in {each.key for each in out})
+        unmet = _less(unmet, each_unmet(theirs, report.interval))
         self._cpu[name, "cpu"].add(
             time, report.interval, None if used is None else total(used, unmet)
         )
@@ -169,7 +190,13 @@ class Tally:
         if (held := _less(memory.kernel, (c.memory.kernel for c in out))) is not None:
             demand.note(name, "kernel", time, held)
 
-    def add(self, report: Report) -> None:
+    def add(self, sample: Sample, report: Report) -> None:
+        for interval, gauges in zip(
+            intervals(sample, report), gauges_of(sample, report), strict=True
+        ):
+            self._add_interval(interval, gauges)
+
+    def _add_interval(self, report: Report, gauges: Gauges) -> None:
         spans, seconds = self._demand.spans, report.interval
         if spans and abs(report.time - seconds - spans[-1][1]) < _GAP_SECONDS:
             spans[-1] = (spans[-1][0], report.time)
@@ -178,8 +205,9 @@ class Tally:
             self._pods = None
             for rates in self._cpu.values():
                 rates.add(report.time, 0, None)
-        for name in RESERVATIONS:
-            self._add_slice(report, name)
+        for name, unmet in zip(RESERVATIONS, gauges.unmet, strict=True):
+            self._add_slice(report, name, unmet)
+        self._demand.pod_count.note(report.time, gauges.pods)
         self._demand.blames += (b for b in blames(report) if b.name not in self._excluded)
         self._offenders.add(report)
         before, now = self._pods, report.slices["kubepods"].memory.used

@@ -43,6 +43,8 @@ class Exclusion(Struct, frozen=True, kw_only=True):
     ongoing: bool = False
     #: It was blamed, but is demand all the same, and stays in the sizing.
     counted: bool = False
+    #: A leak that has hurt nobody yet. Its growth is left out, and its time is not.
+    slow: bool = False
 
 
 class _Series(NamedTuple):

@@ -1,12 +1,14 @@
 """From measured demand to one figure for a setting, with the evidence for it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from statistics import median
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from allocwatch.model.advice.demand import Demand
+from allocwatch.model.advice.pod_cost import PodCost, pod_cost
 from allocwatch.model.budgets.kubelet import Reservation
 
 MI = 2**20
@@ -27,8 +29,12 @@ class Spread(Struct, frozen=True, kw_only=True):
     p95: float
     p99: float
     peak: float
-    #: The figure above that the margin is added to.
+    #: What the margin is added to: one of the figures above, plus `for_more_pods`.
     basis: float
+    #: The pods that ran at that figure, what one costs, and what the rest up to maxPods would add.
+    pods: int | None = None
+    pod_cost: PodCost | None = None
+    for_more_pods: float = 0
     #: The peak of one part: of CPU, what starved daemons waited for; of memory, the kernel's.
     of_which: float | None
     #: The nodes that needed more, and that were left out as outliers.
@@ -36,10 +42,11 @@ class Spread(Struct, frozen=True, kw_only=True):
 
 
 class _Candidate(NamedTuple):
-    basis: float
-    node: str | None
+    demand: Demand
     values: Sequence[float]
-    part: Sequence[float]
+    figure: float
+    part: Sequence[float] = ()
+    pods: float | None = None
 
 
 def percentile(ranked: Sequence[float], share: float) -> float:
@@ -52,49 +59,72 @@ def _rank(count: int, share: float) -> int:
 
 def cpu_spread(nodes: Sequence[Demand], slice_: Reservation) -> Spread | None:
     """CPU can be borrowed for a moment, so its peaks need no room. Its mean always does."""
-    return _spread(
-        nodes,
-        lambda each: (each.series[slice_, "cpu"], each.series[slice_, "unmet"]),
-        lambda values: max(percentile(sorted(values), 0.95), sum(values) / len(values)),
-    )
+
+    def candidate(each: Demand, values: Sequence[float]) -> _Candidate:
+        counts = (each.pod_count.at(time) for time in each.times[slice_, "cpu"])
+        pods = median(count or 0 for count in counts) if each.pod_count.changes else None
+        figure = max(percentile(sorted(values), 0.95), sum(values) / len(values))
+        return _Candidate(each, values, figure, each.series[slice_, "unmet"], pods)
+
+    found = [candidate(each, values) for each in nodes if (values := each.series[slice_, "cpu"])]
+    return _spread(found, pod_cost(nodes, slice_, "cpu"))
 
 
 def memory_spread(nodes: Sequence[Demand], slice_: Reservation) -> Spread | None:
     """Memory that is short for a moment is an OOM kill, so the peak counts."""
-    return _spread(nodes, lambda n: (n.series[slice_, "memory"], n.series[slice_, "kernel"]), max)
+    found = [
+        _Candidate(each, values, peak, each.series[slice_, "kernel"], each.pod_count.at(time))
+        for each in nodes
+        if (values := each.series[slice_, "memory"])
+        for peak, time in [memory_peak(each, slice_)]
+    ]
+    return _spread(found, pod_cost(nodes, slice_, "memory"))
+
+
+def memory_peak(demand: Demand, slice_: Reservation) -> tuple[float, float]:
+    """Bytes, and when."""
+    held, times = demand.series[slice_, "memory"], demand.times[slice_, "memory"]
+    return max(zip(held, times, strict=True), default=(0, 0))
 
 
 def growth_spread(nodes: Sequence[Demand]) -> Spread | None:
     """Bytes that the pods gained between two of the kubelet's checks."""
-    return _spread(nodes, lambda each: ([r * EVICTION_SECONDS for r in each.growth], ()), max)
+    gains = ((each, [rate * EVICTION_SECONDS for rate in each.growth]) for each in nodes)
+    return _spread([_Candidate(each, values, max(values)) for each, values in gains if values])
 
 
-def _spread(
-    nodes: Sequence[Demand],
-    series: Callable[[Demand], tuple[Sequence[float], Sequence[float]]],
-    basis: Callable[[Sequence[float]], float],
-) -> Spread | None:
+def _spread(candidates: list[_Candidate], cost: PodCost | None = None) -> Spread | None:
     """The 95th percentile of nodes, so that one leaking daemon does not tax a large pool."""
-    candidates = []
-    for each in nodes:
-        values, part = series(each)
-        if values:
-            candidates.append(_Candidate(basis(values), each.node.name, values, part))
+
+    def for_more_pods(each: _Candidate) -> float:
+        most = each.demand.node.max_pods
+        return (
+            cost.each * max(0, most - each.pods) if cost and most and each.pods is not None else 0
+        )
+
+    def basis(each: _Candidate) -> float:
+        return each.figure + for_more_pods(each)
+
     if not candidates:
         return None
-    candidates.sort(key=lambda candidate: candidate.basis)
+    candidates.sort(key=basis)
     chosen = candidates[_rank(len(candidates), 0.95)]
     ranked = sorted(chosen.values)
     return Spread(
-        node=chosen.node,
+        node=chosen.demand.node.name,
         mean=sum(ranked) / len(ranked),
         p50=percentile(ranked, 0.5),
         p95=percentile(ranked, 0.95),
         p99=percentile(ranked, 0.99),
         peak=ranked[-1],
-        basis=chosen.basis,
+        basis=basis(chosen),
+        pods=None if chosen.pods is None else round(chosen.pods),
+        pod_cost=cost,
+        for_more_pods=for_more_pods(chosen),
         of_which=max(chosen.part, default=None),
-        outliers=tuple(c.node for c in reversed(candidates) if c.basis > chosen.basis),
+        outliers=tuple(
+            c.demand.node.name for c in reversed(candidates) if basis(c) > basis(chosen)
+        ),
     )
 
 

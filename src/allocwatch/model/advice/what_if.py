@@ -14,10 +14,11 @@ from allocwatch.model.budgets.changes import config_of, under
 from allocwatch.model.budgets.kubelet import Config, settings_from
 from allocwatch.model.budgets.node import RESOURCES, NodeInfo, Resource
 from allocwatch.model.errors import UserError
+from allocwatch.model.measuring.headroom import eviction_margins
 from allocwatch.model.report import Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import Sample
-from allocwatch.model.thinning import ThinnedSample, intervals
+from allocwatch.model.thinning import Gauges, ThinnedSample, gauges_of, intervals
 from allocwatch.model.timeline import Timeline
 from allocwatch.model.totals.episodes import POOLS, pool_of, worth_showing
 
@@ -60,7 +61,7 @@ class WhatIf(Struct, frozen=True, kw_only=True):
     end: float
     observed: float
     demo: bool
-    #: Some of it has one sample a minute.
+    #: Some of it has one sample a minute, so the consumers' use is known less well.
     thinned: bool
     #: What really happened, and cut the use short: kills at a shared limit, and evictions.
     incidents: int
@@ -125,10 +126,9 @@ class _Judge:
         if not (report := self._timeline.push(sample)):
             return None
         self.signals.update(margin.signal for margin in report.machine.eviction)
-        found = [(past, step) for step in intervals(sample, report) for past in _overruns(step)]
-        found += ((past, report) for past in _pressure(sample, report))
-        for past, when in found:
-            self._lines.setdefault(past[:2], _Line()).add(past, when.time, when.interval)
+        for step, gauges in zip(intervals(sample, report), gauges_of(sample, report), strict=True):
+            for past in (*_overruns(step), *_pressure(_at(sample, gauges), step)):
+                self._lines.setdefault(past[:2], _Line()).add(past, step.time, step.interval)
         return report
 
     def outcome(self, node: NodeInfo) -> Outcome:
@@ -167,6 +167,21 @@ def _overruns(report: Report) -> Iterator[_Past]:
             yield _Past("requests", resource, asked - budget)
 
 
+def _at(sample: Sample, gauges: Gauges) -> Sample:
+    """With the eviction signals of one of its intervals. The limit stays the sample's own."""
+    slices = dict(sample.slices)
+    if (pods := slices.get("kubepods")) and pods.memory and gauges.kubepods:
+        memory = structs.replace(gauges.kubepods, limit=pods.memory.limit)
+        slices["kubepods"] = structs.replace(pods, memory=memory)
+    machine = structs.replace(
+        sample.machine,
+        working_set=gauges.working_set,
+        tasks=gauges.tasks,
+        filesystem=gauges.filesystem,
+    )
+    return structs.replace(sample, slices=slices, machine=machine)
+
+
 def _pressure(sample: Sample, report: Report) -> Iterator[_Past]:
     def above_request(resource: Resource) -> list[tuple[ConsumerId, float]]:
         pods = (c for c in report.consumers if c.kind == "pod")
@@ -174,7 +189,7 @@ def _pressure(sample: Sample, report: Report) -> Iterator[_Past]:
             (ConsumerId(**c.identity()), by) for c in pods if (by := c.of(resource).above_request)
         ]
 
-    worst = {(m.kind, m.signal): m for m in sorted(report.machine.eviction, key=lambda m: -m.left)}
+    worst = {(m.kind, m.signal): m for m in sorted(eviction_margins(sample), key=lambda m: -m.left)}
     for margin in (each for each in worst.values() if each.left < 0):
         grace = re.findall(
             r"([0-9]{1,9}(?:\.[0-9]{1,9})?)(ms|us|ns|h|m|s)", margin.grace_period or ""

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
-from allocwatch.model.advice.demand import unmet_cores
 from allocwatch.model.budgets.kubelet import RESERVATIONS
 from allocwatch.model.budgets.node import NodeInfo
+from allocwatch.model.judging.unmet import unmet_cores
 from allocwatch.model.report import Report, total
 from allocwatch.model.samples.labels import Label
 from allocwatch.model.samples.sample import Waits
@@ -154,6 +154,8 @@ METRICS = (
                       for limit in limits.items())),
     Metric("node_distribution", "gauge", ("name",), "1 on bottlerocket, k3s or rke2.",
            lambda s: [((name,), 1)] if (name := s.report.node.distribution) else []),
+    Metric("node_provisioner", "gauge", ("name",), "1 on a node of karpenter or of eks-auto.",
+           lambda s: [((name,), 1)] if (name := s.report.node.provisioner) else []),
     Metric("node_eviction_left_ratio", "gauge", ("signal",),
            "What is left until a signal's nearest threshold, as a fraction of its capacity.",
            lambda s: (((m.signal,), m.left / m.capacity) for m in
@@ -192,6 +194,8 @@ METRICS = (
     _node("tasks", "machine.tasks", "Threads on the machine."),
     _node("tasks_capacity", "node.capacity.pid", "The most threads that the kernel allows."),
     _node("max_pods", "node.max_pods", "The kubelet's maxPods."),
+    Metric("node_pods", "gauge", (), "The pods that have a cgroup.",
+           lambda s: [((), s.report.pod_count())]),
     Metric("node_cpu_requested_cores", "gauge", (), "The pods' requests, if all are known.",
            lambda s: rows.requested(s, "cpu")),
     Metric("node_memory_requested_bytes", "gauge", (), "The pods' requests, if all are known.",

@@ -39,7 +39,7 @@ def allocatable(resource: Resource, fit: Fit | None) -> str:
 
 
 def contention(advice: Recommendation) -> Iterator[str]:
-    if not (check := advice.check):
+    if not (check := advice.check) or check.exclusive:
         return
     if advice.sole_weight:
         yield (
@@ -56,7 +56,11 @@ def contention(advice: Recommendation) -> Iterator[str]:
     if check.commands:
         told += " For that, also run this on each node once the kubelet has restarted:"
     yield told
-    yield from (f"  {plain(command)}" for command in check.commands)
+
+
+def commands(advice: Recommendation) -> Iterator[str]:
+    """These follow `contention`. None may be wrapped, or it could not be pasted."""
+    return (f"  {plain(command)}" for command in (advice.check.commands if advice.check else ()))
 
 
 def offenders(advice: Recommendation) -> Iterator[str]:

@@ -10,6 +10,7 @@ import yaml
 
 from allocwatch.model.advice.recommendation import Recommendation
 from allocwatch.model.budgets.changes import quantities
+from allocwatch.model.budgets.kubelet import DEFAULT_EVICTION
 from allocwatch.model.budgets.node import Resources
 from allocwatch.model.budgets.quantity import resources
 from allocwatch.model.report import total
@@ -22,6 +23,8 @@ _MAPS = {
     "systemReserved": ("system-reserved", "="),
     "evictionHard": ("eviction-hard", "<"),
 }
+#: The only ones that an EC2NodeClass or a NodeClass admits.
+_NODE_CLASS_SIGNALS = {*DEFAULT_EVICTION, "pid.available"}
 
 
 def _plain(value: Any) -> Any:
@@ -43,8 +46,10 @@ def _arguments(advice: Recommendation) -> list[str]:
 
     settings = _settings(advice)
     per_numa = settings.pop("reservedMemory", ())
+    pods = [f"max-pods={settings.pop('maxPods')}"] if "maxPods" in settings else []
     found = [f"{_MAPS[name][0]}={joined(each, _MAPS[name][1])}" for name, each in settings.items()]
-    return found + [f"reserved-memory={e['numaNode']}:{joined(e['limits'])}" for e in per_numa]
+    found += (f"reserved-memory={e['numaNode']}:{joined(e['limits'])}" for e in per_numa)
+    return found + pods
 
 
 def comment(text: str) -> str:
@@ -71,6 +76,36 @@ def eks(advice: Recommendation) -> str:
             "kind": "NodeConfig",
             "spec": {"kubelet": {"config": _settings(advice)}},
         }
+    )
+
+
+def _for_node_class(advice: Recommendation) -> dict[str, Any]:
+    settings = _settings(advice)
+    settings.pop("reservedMemory", None)
+    hard = settings.pop("evictionHard", {})
+    return settings | {"evictionHard": {k: hard[k] for k in hard if k in _NODE_CLASS_SIGNALS}}
+
+
+def karpenter(advice: Recommendation) -> str:
+    how = (
+        "Merge into the pool's EC2NodeClass, not into its userData, which Karpenter overrides. It "
+        "then replaces the nodes. A class gives every size of node the same figures, so give this "
+        "size a class of its own, or take the highest figures of all its sizes."
+    )
+    if per_numa := _settings(advice).get("reservedMemory"):
+        how += f" In userData, change reservedMemory to {json.dumps(per_numa)}."
+    kind = {"apiVersion": "karpenter.k8s.aws/v1", "kind": "EC2NodeClass"}
+    return comment(how) + _yaml(kind | {"spec": {"kubelet": _for_node_class(advice)}})
+
+
+def eks_auto(advice: Recommendation) -> str:
+    settings = _for_node_class(advice)
+    taken = {"eviction": {"hard": settings["evictionHard"]}}
+    if "maxPods" in settings:
+        taken["maxPods"] = settings["maxPods"]
+    kind = {"apiVersion": "eks.amazonaws.com/v1", "kind": "NodeClass"}
+    return "".join(map(comment, managed.eks_auto(advice))) + _yaml(
+        kind | {"spec": {"advancedCompute": {"kubelet": taken}}}
     )
 
 
@@ -108,6 +143,8 @@ def bottlerocket(advice: Recommendation) -> str:
 
     lines, settings = [comment("In the nodes' user data.")], _settings(advice)
     per_numa = settings.pop("reservedMemory", ())
+    if pods := settings.pop("maxPods", None):
+        lines.append(f"[settings.kubernetes]\nmax-pods = {pods}\n")
     for name, values in settings.items():
         lines += table(_MAPS[name][0], values)
     for each in per_numa:
@@ -125,10 +162,13 @@ def gke(advice: Recommendation) -> str:
 
 
 FORMS: dict[str, Callable[[Recommendation], str]] = {
-    form.__name__: form for form in (kubelet, flags, eks, openshift, k3s, bottlerocket, aks, gke)
+    form.__name__.replace("_", "-"): form
+    for form in (kubelet, flags, eks, karpenter, eks_auto, openshift, k3s, bottlerocket, aks, gke)
 }
 
 
 def usual_form(advice: Recommendation) -> str:
-    platform = advice.distribution or (advice.provider or "").partition("-")[0]
+    platform = (
+        advice.provisioner or advice.distribution or (advice.provider or "").partition("-")[0]
+    )
     return (FORMS | {"rke2": k3s}).get(platform, kubelet)(advice)

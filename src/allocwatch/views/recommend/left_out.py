@@ -16,7 +16,11 @@ _MOSTLY = 0.5
 def left_out(advice: Recommendation) -> Iterator[str]:
     alike: dict[object, list[Exclusion]] = {}
     for each in advice.exclusions:
-        key = each if each.kind == "range" else (each.kind, each.name, each.counted)
+        key = (
+            each
+            if each.kind == "range"
+            else (each.kind, each.name or each.slice, each.counted, each.slow)
+        )
         alike.setdefault(key, []).append(each)
     for same in list(alike.values())[:_MAX_TOLD]:
         yield plain(_sentences(same, several_nodes=len(advice.nodes) > 1))
@@ -24,7 +28,7 @@ def left_out(advice: Recommendation) -> Iterator[str]:
         yield f"There are {len(alike) - _MAX_TOLD} more of these, which `-o json` lists."
     for name in advice.excluded_daemons:
         yield f"Left out by --exclude: all use of {plain(name)}. The figures have no room for it."
-    if any(not each.counted for each in advice.exclusions):
+    if any(not (each.counted or each.slow) for each in advice.exclusions):
         left = f"The figures rest on {duration(advice.usable)} of {duration(advice.observed)}."
         if advice.usable < _MOSTLY * advice.observed:
             left += " That is under half, so they may not show what the node usually needs."
@@ -45,8 +49,9 @@ def _sentences(same: Sequence[Exclusion], several_nodes: bool) -> str:
     when, amount = _when(same, several_nodes), max(each.amount or 0 for each in same)
     if kind == "range":
         return f"Left out by --exclude: the time {when}."
+    grower = name or f"the {same[0].slice} slice"
     what = {
-        "leak": f"{name} grew by {figure('memory', amount)} {when}",
+        "leak": f"{grower} grew {'steadily ' * same[0].slow}by {figure('memory', amount)} {when}",
         "hog": f"{name} starved others of CPU {when}",
         "thrashing": f"the node was short of memory {when}",
     }[kind]
@@ -58,7 +63,7 @@ def _sentences(same: Sequence[Exclusion], several_nodes: bool) -> str:
         what += ", and still holds it"
     bound = "MemoryMax=" if kind == "leak" else "CPUQuota="
     # A limit would have the kernel kill the kubelet or the runtime, and the kernel has no unit.
-    in_system = name != "kernel" and same[0].slice == "system"
+    in_system = name not in (None, "kernel") and same[0].slice == "system"
     fix = f"Fix {name}, or set {bound} in its unit" if in_system else "Find the cause and fix it"
     return (
         f"Left out: {what}. {fix}: the figures have no room for that. "

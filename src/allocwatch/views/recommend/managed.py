@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from allocwatch.model.advice.fit import Values
-from allocwatch.model.advice.recommendation import SIZED, Recommendation
+from allocwatch.model.advice.recommendation import SIZED, Recommendation, per_pod
 from allocwatch.model.advice.sizing import MI
 from allocwatch.model.budgets.node import Resource
 from allocwatch.views.recommend.words import figure
@@ -61,14 +61,27 @@ def aks(advice: Recommendation) -> Iterator[str]:
     if needed is None or (lack is not None and lack <= 0) or advice.provider == "aks-1.28":
         return
     told = "AKS reserves 20Mi for each pod, plus 50Mi, up to 25% of the node."
-    pods = math.ceil((needed - _AKS_BASE) / _AKS_PER_POD)
+    # Each pod that is added to --max-pods needs a part of what it brings.
+    each, now = per_pod(advice, "memory") * bool(advice.max_pods), advice.max_pods or 30
+    fixed = needed - each * now
+    pods = math.ceil((fixed - _AKS_BASE) / max(1, _AKS_PER_POD - each))
     if pods > _AKS_MAX_PODS:
         yield f"{told} --max-pods ends at {_AKS_MAX_PODS}, so no pool reserves enough."
     else:
+        pods = max(pods, now)
         yield (
-            f"{told} That takes --max-pods {max(pods, advice.max_pods or 30)} or more on a new "
-            f"node pool, with nodes of at least {figure('memory', 4 * needed)}."
+            f"{told} That takes --max-pods {pods} or more on a new node pool, with nodes of at "
+            f"least {figure('memory', 4 * (fixed + each * pods))}."
         )
+
+
+def eks_auto(advice: Recommendation) -> Iterator[str]:
+    yield "EKS Auto Mode sets the reservations itself, and takes no user data."
+    yield from _need(advice)
+    yield (
+        "It does take the thresholds and a lower maxPods. Merge this into a NodeClass of your own; "
+        "it then replaces the nodes."
+    )
 
 
 def gke(advice: Recommendation) -> Iterator[str]:

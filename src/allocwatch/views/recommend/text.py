@@ -10,7 +10,8 @@ from allocwatch.model.budgets.node import Resource
 from allocwatch.model.budgets.providers import PROVIDERS
 from allocwatch.views.columns import columns
 from allocwatch.views.explain import wrapped
-from allocwatch.views.recommend import effect
+from allocwatch.views.names import listed
+from allocwatch.views.recommend import effect, full_node
 from allocwatch.views.recommend.forms import usual_form
 from allocwatch.views.recommend.left_out import left_out
 from allocwatch.views.recommend.words import figure, node_names
@@ -23,6 +24,12 @@ _DAY = 86400
 def heading(advice: Recommendation) -> str:
     nodes = f"{len(advice.nodes)} nodes" if len(advice.nodes) > 1 else node_names(advice.nodes)
     who = f"{advice.group} ({nodes})" if advice.group else nodes
+    if advice.cluster:
+        who += f" in {advice.cluster}"
+    if (cores := advice.capacity.cpu) and (memory := advice.capacity.memory):
+        types = [each for each in advice.instance_types if each != advice.group]
+        who += f", {cores:g} CPUs and {figure('memory', memory)}"
+        who += f" ({listed(types)})" * bool(types)
     demo = "DEMO: real processes, made-up node. " if advice.demo else ""
     return plain(f"{demo}{who}, observed for {duration(advice.observed)}")
 
@@ -30,25 +37,16 @@ def heading(advice: Recommendation) -> str:
 def refusal(advice: Recommendation) -> str:
     left = " is left, which" * (advice.usable < advice.observed)
     raises = advice.check.raises if advice.check else ()
-    largest = (
-        f"{plain(advice.largest_daemon)} held the most memory. If that was a fault, leave it out "
-        "with --exclude. If not,"
-        if advice.largest_daemon
-        else "Find the largest daemon with `allocwatch top` and leave it out with --exclude, or"
-    )
     return {
         "too-short": (
             f"Too little data for a recommendation: {duration(advice.usable)}{left} is less than "
             f"--min-duration {duration(advice.min_duration)}. Observe for longer, or lower it."
         ),
         "unsafe": "No recommendation: with the measured figures, the audit would find this. "
-        + " ".join(f"{each.id}: {each.message}" for each in raises)
-        + " Mend what `allocwatch audit` finds now, and ask again.",
+        + " ".join(f"{each.id}: {each.message} {each.fix}" for each in raises)
+        + " After that, ask again.",
         "unmeasured": "No recommendation: neither the daemons' CPU nor their memory was measured.",
-        "too-large": (
-            "No recommendation: the daemons' use and the margin would leave nothing for pods. "
-            f"{largest} use larger nodes."
-        ),
+        "too-large": "No recommendation. " + " ".join(full_node.no_room(advice)),
     }[advice.refusal or "unmeasured"]
 
 
@@ -58,8 +56,10 @@ def render(advice: Recommendation) -> str:
         list(_settings(advice)) if advice.confident else [wrapped(refusal(advice))],
         [wrapped(line) for line in left_out(advice)],
         list(_evidence(advice)),
+        [wrapped(line) for line in full_node.sized_for(advice)],
         [wrapped(effect.allocatable(name, fit)) for name, fit in advice.allocatable.items()]
-        + [wrapped(line) for line in effect.contention(advice) if advice.confident],
+        + [wrapped(line) for line in effect.contention(advice) if advice.confident]
+        + [line for line in effect.commands(advice) if advice.confident],
         [wrapped(line) for line in effect.offenders(advice)],
         [wrapped(note, "Note: ") for note in notes(advice)],
         [usual_form(advice).rstrip()] if advice.confident else [],
@@ -158,8 +158,10 @@ def _cautions(advice: Recommendation) -> Iterator[str]:
 def warnings(advice: Recommendation) -> Iterator[str]:
     """For those who asked for the snippet alone."""
     yield from left_out(advice)
+    yield from full_node.sized_for(advice)
     yield from notes(advice)
     yield from (
         effect.allocatable(r, fit) for r, fit in advice.allocatable.items() if fit and fit.overfull
     )
     yield from effect.contention(advice)
+    yield from effect.commands(advice)

@@ -200,7 +200,7 @@ def test_with_nothing_reserved_the_audit_points_to_recommend_which_mends_it():
 
 
 def test_recommend_does_not_split_the_cpu_of_one_enforced_slice():
-    node = Node(2, HALVES | COMPRESSIBLE)
+    node = Node(2, {"kubeReserved": {"cpu": "100m"}} | COMPRESSIBLE)
     settings = node.advice(0.3, 0.1).settings
     assert (settings["kubeReserved"]["cpu"], settings["systemReserved"]["cpu"]) == ("0", "500m")
     load = [daemon("kubelet.service", 0.3), daemon("b", 0.1)]
@@ -209,13 +209,34 @@ def test_recommend_does_not_split_the_cpu_of_one_enforced_slice():
 
 
 def test_figures_that_would_starve_the_daemons_are_not_given():
+    small = {"kubeReserved": {"cpu": "500m"}, "systemReserved": {"cpu": "100m"}}
     both = {
         "kubeReservedCgroup": SYSTEM,
-        "enforceNodeAllocatable": ["pods", "system-reserved", "kube-reserved"],
+        "enforceNodeAllocatable": [
+            "pods",
+            "system-reserved-compressible",
+            "kube-reserved-compressible",
+        ],
     }
-    advice = Node(2, HALVES | COMPRESSIBLE | both).advice(0.05, 0.6)
+    advice = Node(2, small | COMPRESSIBLE | both).advice(0.05, 0.6)
     assert (advice.refusal, advice.settings) == ("unsafe", {})
     assert MISMATCH in text.refusal(advice)
+
+
+def test_advice_never_brings_a_hard_memory_limit_that_was_not_there():
+    enforced = COMPRESSIBLE | {"enforceNodeAllocatable": ["pods", "system-reserved"]}
+    advice = Node(2, HALVES | enforced).advice(0.3, 0.1)
+    assert (advice.refusal, advice.settings) == ("unsafe", {})
+    assert "with system-reserved-compressible" in text.refusal(advice)
+
+
+def test_with_strict_cpu_reservation_no_weight_matters():
+    config = {"reservedSystemCPUs": "0-3", "systemReserved": {"cpu": "4"}}
+    options = {"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}}
+    assert MISMATCH in Node(8, config | options).warnings(), "the option needs the static policy"
+    strict = Node(8, config | options | {"cpuManagerPolicy": "static"})
+    assert {MISMATCH, "cpu-not-capped"} <= set(audit(strict.facts()).passed)
+    assert "weight" not in text.render(strict.advice(0.1, 0.1)).lower()
 
 
 def test_busy_daemons_are_not_weighed_down_to_a_reservation_that_is_too_small():

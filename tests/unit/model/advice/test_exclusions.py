@@ -8,7 +8,7 @@ from allocwatch.model.samples.sample import Machine
 from tests.unit.model.advice.test_recommendation import STAGED, advice, demand, tallied
 from tests.unit.model.test_thinning import thin
 from tests.unit.samples import GI, MI, START, daemon, node, pod, samples
-from tests.unit.store.support import packed, refusal, run, unpacked
+from tests.unit.store.support import refusal, run, unpacked
 
 
 def hog_for(busy, count, harmful=None):
@@ -50,18 +50,24 @@ def test_the_staged_leak_is_named_and_left_out():
     assert (leak["kind"], leak["name"], leak["ongoing"]) == ("leak", "logshipper.service", False)
     assert "from 2026-12-26 08:42:30 to 08:44:50 UTC. Fix logshipper.service" in group["notes"][0]
     assert group["usable"] == pytest.approx(group["observed"] - 140, abs=1)
-    assert group["recommended"]["system_reserved"]["memory"] < 256 * MI
+    assert group["evidence"]["system"]["memory"]["peak"] < 200 * MI
     assert group["evidence"]["kube"]["cpu"]["of_which"] < 0.1, "the rest is behind themselves"
 
 
-def test_a_thinned_history_leaves_the_same_leak_out():
-    thinned = packed(thin(unpacked(STAGED.read_bytes())))
-    output = run("recommend", "-", "--min-duration=1m", "-o", "json", input=thinned).stdout
-    (group,), whole = json.loads(output)["groups"], staged()
-    assert [each["name"] for each in group["exclusions"]] == ["logshipper.service"]
-    ours, theirs = (each["recommended"]["system_reserved"] for each in (group, whole))
-    for resource in ("cpu", "memory"):
-        assert ours[resource] == pytest.approx(theirs[resource], rel=0.1)
+def flickering():
+    """The kubelet is starved in bursts, which a minute's mean would smooth."""
+    loads = (
+        [daemon("kubelet.service", 0.2, GI, behind={"pod/uid-hog": waited}), pod("hog", 3.8)]
+        for waited in [0.3, 0.3, 0.3, 0.9, 0.9, 0.3, 0, 0.3] * 6 + [0] * 24
+    )
+    return samples(*loads, seconds=5)
+
+
+@pytest.mark.parametrize("recording", [lambda: unpacked(STAGED.read_bytes()), flickering])
+def test_a_thinned_history_gives_the_same_advice(recording):
+    whole, thinned = (advice(tallied(each)) for each in (recording(), thin(recording())))
+    assert whole.confident
+    assert (thinned.settings, told(thinned)) == (whole.settings, told(whole))
 
 
 def test_with_its_leak_the_staged_node_is_refused_by_name():
@@ -117,19 +123,19 @@ def test_a_hogs_whole_run_is_left_out(harmful):
 def test_a_culprit_that_always_uses_that_much_is_demand():
     got = advice(demand(*hog_for(range(240), 240), seconds=5, info=node()), margin=0)
     assert told(got) == [("hog", "backup.service", True)]
-    assert (got.recommended.system_reserved.cpu, got.usable) == (3.04, got.observed)
+    assert (round(got.evidence["system"]["cpu"].basis, 3), got.usable) == (3.04, got.observed)
 
 
 def test_a_busy_daemon_that_hurts_nobody_is_demand():
     got = advice(demand(*hog_for(range(100, 130), 240, [-1]), seconds=5, info=node()), margin=0)
-    assert (told(got), got.recommended.system_reserved.cpu) == ([], 3.04)
+    assert (told(got), round(got.evidence["system"]["cpu"].basis, 3)) == ([], 3.04)
 
 
 @pytest.mark.parametrize("name", ["logshipper", " logshipper.service "])
 def test_a_daemon_is_excluded_by_name(name):
     group = staged("--keep-incidents", "--exclude", name)
     assert group["excluded_daemons"] == ["logshipper.service"]
-    assert group["recommended"]["system_reserved"]["memory"] < 256 * MI
+    assert group["evidence"]["system"]["memory"]["peak"] < 200 * MI
 
 
 @pytest.mark.parametrize(
@@ -145,7 +151,7 @@ def test_a_time_is_excluded(times):
     group = staged("--keep-incidents", "--exclude", times)
     assert [each["kind"] for each in group["exclusions"]] == ["range"]
     assert group["usable"] == pytest.approx(group["observed"] - 240, abs=0.2)
-    assert group["recommended"]["system_reserved"]["memory"] < 256 * MI
+    assert group["evidence"]["system"]["memory"]["peak"] < 200 * MI
 
 
 @pytest.mark.parametrize(

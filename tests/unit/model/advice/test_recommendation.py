@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from allocwatch.model.advice.demand import Tally
 from allocwatch.model.advice.recommendation import recommend
 from allocwatch.model.budgets.node import NodeInfo, Resources
+from allocwatch.model.judging.unmet import unmet_cores
 from allocwatch.model.samples.sample import Memory, SliceReadings
 from allocwatch.model.timeline import Timeline
 from allocwatch.views.recommend.effect import offenders
@@ -22,9 +23,10 @@ LOAD = [
 
 
 def tallied(made):
-    tally = Tally()
-    for report in Timeline().reports(made):
-        tally.add(report)
+    tally, timeline = Tally(), Timeline()
+    for sample in made:
+        if report := timeline.push(sample):
+            tally.add(sample, report)
     return tally.demand()
 
 
@@ -60,28 +62,42 @@ def test_cpu_is_judged_by_the_minute():
     assert advice(demand(*flicker, seconds=5), margin=0).recommended.kube_reserved.cpu == 0.2
 
 
-@pytest.mark.parametrize(("waited", "wanted"), [(0.05, 0.2), (0.15, 0.2), (0.5, 0.7), (9, 1.2)])
-def test_a_starved_daemon_wanted_more_than_it_got(waited, wanted):
+def starving(waited):
+    """For ten minutes, so that the interval before the harm begins is under the P95."""
     kubelet = daemon("kubelet.service", 0.2, behind={"pod/uid-hog": waited})
-    got = advice(demand([kubelet, pod("hog")]), margin=0)
-    assert got.recommended.kube_reserved.cpu == wanted
+    return samples(*[[kubelet, pod("hog", 3.8)]] * 10, seconds=60, info=node())
+
+
+@pytest.mark.parametrize(("waited", "wanted"), [(0.05, 0.2), (0.5, 0.7), (9, 1.2)])
+def test_a_starved_daemon_wanted_more_than_it_got(waited, wanted):
+    assert advice(tallied(starving(waited)), margin=0).recommended.kube_reserved.cpu == wanted
+
+
+@pytest.mark.parametrize("waited", [0.02, 0.08, 0.12, 0.19, 0.3, 0.9])
+def test_a_wait_counts_exactly_when_the_report_calls_it_harm(waited):
+    for report in Timeline().reports(starving(waited)):
+        assert unmet_cores(report, "kube") == pytest.approx(waited if report.harms else 0)
 
 
 def test_a_wait_behind_daemons_is_no_demand_but_one_behind_pods_is():
     def wanted(**behind):
         holders = {"own": "daemon/kubelet.service", "other": "daemon/cron.service"}
         waits = {holders.get(name, "pod/uid-hog"): rate for name, rate in behind.items()}
-        load = [daemon("kubelet.service", 0.2, behind=waits), daemon("cron.service"), pod("hog")]
-        return advice(demand(load), margin=0).recommended.kube_reserved.cpu
+        load = [
+            daemon("kubelet.service", 0.2, behind=waits),
+            daemon("cron.service"),
+            pod("hog", 3.8),
+        ]
+        return advice(demand(*[load] * 10), margin=0).recommended.kube_reserved.cpu
 
     assert wanted(own=0.5, other=0.25) == 0.2
-    assert wanted(own=0.5, hog=0.25) == 0.45
-    assert wanted(own=0.5, other=0.5, hog=0.25) == 0.45
+    assert wanted(own=0.5, hog=0.75) == 0.95
+    assert wanted(own=0.5, other=0.5, hog=0.75) == 0.95
 
 
 def test_a_wait_behind_nobody_is_no_demand():
     waking = [daemon("kubelet.service", 0.2, waited=0.9)]
-    assert advice(demand(waking), margin=0).recommended.kube_reserved.cpu == 0.2
+    assert advice(demand(*[waking] * 10), margin=0).recommended.kube_reserved.cpu == 0.2
 
 
 def test_what_was_not_measured_is_unknown():
@@ -158,6 +174,23 @@ def test_groups_are_pools_or_instance_types():
     assert [(g.group, len(g.nodes)) for g in recommend(nodes)] == [("a", 2), ("small", 1)]
     by_type = recommend(nodes, group_by="instance-type")
     assert [(g.group, len(g.nodes)) for g in by_type] == [("big", 1), ("small", 2)]
+
+
+def test_each_size_in_a_pool_gets_its_own_figures():
+    sizes = {"a": (4, 15.3), "b": (4, 15.7), "c": (4, 31), "d": (32, 31)}
+    nodes = [
+        demand(
+            [daemon("kubelet.service", cores / 50, GI)],
+            info=node(cores, int(gi * GI), name=name, pool="mixed"),
+        )
+        for name, (cores, gi) in sizes.items()
+    ]
+    groups = recommend(nodes, min_duration=0)
+    assert [(g.group, g.nodes, g.recommended.kube_reserved.cpu) for g in groups] == [
+        ("mixed", ("a", "b"), 0.1),
+        ("mixed", ("c",), 0.1),
+        ("mixed", ("d",), 0.8),
+    ]
 
 
 def test_a_pools_change_is_summed_and_the_pods_that_do_not_fit_are_named():
