@@ -4,6 +4,7 @@ from textual.content import Content
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.report import Report
+from allocwatch.model.summary.happenings import beside_harms
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import POOLS, worth_showing
 from allocwatch.views.screen.playhead import Playhead
@@ -55,6 +56,8 @@ def _badge(report: Report) -> tuple[str, str]:
         return "HARM", BAD
     if report.machine.headroom.low or report.machine.memory_trend:
         return "LOW", BAD
+    if beside_harms(report):
+        return "SLOW", WARN
     if overrun_resources(report):
         return "OVER", WARN
     if burst and burst.consumers:
