@@ -38,7 +38,9 @@ TOKEN = "a-test-token"
 PASSWORD, PASSWORD_HASH = "pässword", "$2b$04$fmU7cZfpJW1HCpVMKBWIHejVjK3EDzLjAF0XRcV7CJARiJrHMerFK"
 HOUR = 3600
 #: Only these need the series of single consumers, which take long to backfill.
-BLAMING = ("staged", "hog")
+BLAMING = ("staged", "hog", "unscraped-hog")
+#: So many samples make one scrape.
+EVERY = {"sparse": 6, "unscraped-hog": 12}
 
 
 def load(count, seed, scale=1.0, starved=0.0, blind=False):
@@ -124,9 +126,12 @@ def fleet(tmp_path_factory):
         "staged": [ending_at(unpacked(STAGED.read_bytes()), now)],
         "east": [history("twin", "general", load(24, 9), 5, now)],
         "west": [history("twin", "general", load(24, 9, scale=2), 5, now)],
+        "unscraped-hog": [
+            history("brief", "hogged", hog_for(range(96, 132), 240, range(109, 113)), 5, now)
+        ],
         "hog": [history("hogged", "hogged", hog_for(range(100, 130), 240), 5, now)],
     }
-    scraped = [(c, made, 6 if c == "sparse" else 1) for c, each in runs.items() for made in each]
+    scraped = [(c, made, EVERY.get(c, 1)) for c, each in runs.items() for made in each]
     (folder / "data.txt").write_text(openmetrics(scraped))
     backfill = ("promtool", "tsdb", "create-blocks-from", "openmetrics", "data.txt", "tsdb")
     subprocess.run(backfill, cwd=folder, check=True, capture_output=True)
@@ -243,6 +248,7 @@ def test_it_agrees_with_the_recordings(fleet, tmp_path, cluster):
         ("staged", (), [("leak", "logshipper.service")]),
         ("staged", ("--exclude", "logshipper"), [("thrashing", None)]),
         ("hog", (), [("hog", "backup.service")]),
+        ("unscraped-hog", (), [("hog", "backup.service")]),
         ("hog", ("--exclude", "backup.service"), []),
     ],
 )

@@ -258,6 +258,11 @@ class Fleet:
                     for at, value in series.points()
                     if name not in self._excluded
                 )
+        # A harm can begin and end between two scrapes.
+        for demand, series in ask(seen("consumer_last_hog_timestamp_seconds", by=who)):
+            if (name := series.metric.get("consumer")) not in self._excluded:
+                times = (time for time in set(series.numbers()) if time > self._start)
+                demand.blames += (Blame("hog", t - _MIN_STEP, t, name=name) for t in times)
 
     def _growth(self) -> str:
         """The peak counts, so this looks at every window within a long step."""

@@ -40,6 +40,8 @@ class ConsumerTotals(Struct, frozen=True, kw_only=True):
     notable: float | None = None
     #: As of `seen`: for how many seconds on end it has been a culprit.
     harming: float = 0
+    #: The wall time at which it last starved someone of CPU.
+    hogged: float | None = None
     #: Its request was not from a pod spec.
     estimated: bool = False
 
@@ -144,6 +146,7 @@ def _accounts(
     }
     involved |= {incident.suspect.key for incident in report.incidents if incident.suspect}
     harmful = {label_of(harm.culprit) for harm in report.harms if harm.culprit}
+    hogs = {h.culprit.key for h in report.harms if h.culprit and h.cause == "cpu" and not h.lull}
     notable = culprits | involved | burst.keys() | {harm.victim.key for harm in report.harms}
 
     accounts: dict[Label, ConsumerTotals] = {}
@@ -167,6 +170,7 @@ def _accounts(
             seen=clock,
             notable=clock if over or cpu.starved or key in notable else old.notable,
             harming=old.harming + (0 if sibling else seconds) if label in harmful else 0,
+            hogged=report.time if key in hogs else old.hogged,
             estimated=cpu.estimated or bool(sibling and sibling.estimated),
         )
     departed = [

@@ -294,5 +294,8 @@ METRICS = (
     Metric("consumer_last_suspect_timestamp_seconds", "gauge", (*_WHO, "scope", "suspect"),
            "When it was last the suspect of a kill or an eviction. Stays for 10 minutes.",
            rows.last_suspects),
+    Metric("consumer_last_hog_timestamp_seconds", "gauge", _WHO,
+           "When a system daemon was last the culprit of a CPU harm. Stays for 10 minutes.",
+           rows.last_hogs),
 )
 # fmt: on

@@ -12,6 +12,7 @@ from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect, Scope
 from allocwatch.model.samples.labels import label_of
 from allocwatch.model.samples.sample import Waits
+from allocwatch.model.totals.ledger import RETENTION_SECONDS
 from allocwatch.views.metrics.scrape import MAX_KILLED, MAX_PAIRS, Scrape
 from allocwatch.views.names import workload_title
 
@@ -202,6 +203,16 @@ def last_suspects(scrape: Scrape) -> list[Row]:
         if (who := incident.suspect) and not who.estimated:
             latest[*label_of(who), incident.scope or "unknown", _name(who)] = incident.time
     return list(heapq.nlargest(_MAX_SUSPECTS, latest.items(), key=lambda entry: entry[1]))
+
+
+def last_hogs(scrape: Scrape) -> list[Row]:
+    since = scrape.report.time - RETENTION_SECONDS
+    recent = (
+        (tuple(label), account.hogged)
+        for label, account in scrape.ledger.accounts.items()
+        if label.slice == "system" and account.hogged and account.hogged > since
+    )
+    return list(heapq.nlargest(_MAX_SUSPECTS, recent, key=lambda entry: entry[1]))
 
 
 def history_seconds(scrape: Scrape) -> Iterator[Row]:
