@@ -39,8 +39,8 @@ def run(
         state.publish(sample, report, timeline.ledger)
         if report:
             announcer.announce(report, timeline.ledger)
-        if snapshots:
-            snapshots.notice(sample, report)
+        if report and snapshots:
+            snapshots.notice(report, sample.monotonic)
 
 
 def with_snapshots(sample: Sample, snapshots: Snapshots) -> Sample:

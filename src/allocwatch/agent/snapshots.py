@@ -4,25 +4,21 @@ import queue
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec import structs
 
-from allocwatch.model.evidence.levels import Levels
-from allocwatch.model.evidence.named import named
+from allocwatch.model.evidence.named import CALM_SECONDS, named
 from allocwatch.model.report import Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.memory_kinds import Level
-from allocwatch.model.samples.sample import Sample
 from allocwatch.model.samples.snapshot import MAX_LEVELS, Snapshot, Subject
 
 #: The first snapshot of a leak can come before the leaking process stands out. So while trouble
 #: lasts there are more, after a pause that doubles from the first of these to the second.
 _PAUSE_SECONDS = (30.0, 3600.0)
-#: Trouble that has been over for this long begins anew.
-_CALM_SECONDS = 300.0
-#: Of each subject in that time, however many are in trouble. This bounds the history's size.
+#: Of each subject in CALM_SECONDS, however many are in trouble. This bounds the history's size.
 _MOST = 8
 _HUNG_SECONDS = 60.0
 
@@ -39,14 +35,12 @@ class Cooldown:
         self._taken: dict[Subject, deque[float]] = {}
 
     def due(self, report: Report, now: float) -> Iterator[tuple[ConsumerId, Subject]]:
-        troubles = {
-            k: each for k, each in self._troubles.items() if now - each.seen < _CALM_SECONDS
-        }
+        troubles = {k: each for k, each in self._troubles.items() if now - each.seen < CALM_SECONDS}
         self._troubles = troubles
         for who, subject in named(report):
             _, due, pause = troubles.get((who.key, subject), (now, now, _PAUSE_SECONDS[0]))
             taken = self._taken.setdefault(subject, deque(maxlen=_MOST))
-            if now >= due and (len(taken) < _MOST or now - taken[0] >= _CALM_SECONDS):
+            if now >= due and (len(taken) < _MOST or now - taken[0] >= CALM_SECONDS):
                 taken.append(now)
                 due, pause = now + pause, min(2 * pause, _PAUSE_SECONDS[1])
                 yield who.bare(), subject
@@ -58,7 +52,7 @@ class Snapshots:
 
     def __init__(self, take: Callable[[ConsumerId, Subject], Snapshot | None]) -> None:
         self._take = take
-        self._cooldown, self._levels = Cooldown(), Levels()
+        self._cooldown = Cooldown()
         self._asked: queue.SimpleQueue[tuple[ConsumerId, Subject, list[Level]]] = (
             queue.SimpleQueue()
         )
@@ -68,17 +62,15 @@ class Snapshots:
         #: How many failed, or were not taken because an earlier one hung.
         self.lost = 0
 
-    def notice(self, sample: Sample, report: Report | None) -> None:
-        for who, subject in self._cooldown.due(report, sample.monotonic) if report else ():
-            self._ask(who, subject)
-        # Only now, since after a kill it is the sample before that shows who had grown.
-        self._levels.add(sample)
+    def notice(self, report: Report, monotonic: float) -> None:
+        levels = {(each.who.key, each.subject): each.levels for each in report.evidence}
+        for who, subject in self._cooldown.due(report, monotonic):
+            self._ask(who, subject, levels.get((who.key, subject), ()))
 
-    def _ask(self, who: ConsumerId, subject: Subject) -> None:
+    def _ask(self, who: ConsumerId, subject: Subject, levels: Iterable[Level]) -> None:
         if self.problems:
             self.lost += 1
             return
-        levels = self._levels.of(who.key) if subject == "memory" else ()
         largest = sorted(levels, key=lambda each: (bool(each.container), -each.now.held))
         self._asked.put((who, subject, largest[:MAX_LEVELS]))
         if self._thread is None:

@@ -21,6 +21,9 @@ from allocwatch.model.errors import UserError
     type=click.Path(dir_okay=False, readable=False, allow_dash=True),
     help="Also write one self-contained page with charts; - prints only the page.",
 )
+@click.option(
+    "--all", "everything", is_flag=True, help="Also every detail, the tables and the audit."
+)
 @click.option("-o", "--output", type=click.Choice(["text", "json"]), default="text")
 @click.option(
     "--what-if",
@@ -35,11 +38,12 @@ def report(
     html: str | None,
     output: str,
     starved_after: float,
+    everything: bool = False,
     times: TimeRange | None = None,
     connect: str | None = None,
     what_if: str | None = None,
 ) -> None:
-    """Tell what happened in a recording: overruns, who caused them, harm and incidents.
+    """Tell what happened in a recording: each story once, with its cause and what to change.
 
     FILE can also be an agent's --state-dir, or a copy of it. An agent itself is asked for its
     last 15 minutes, unless a time is given.
@@ -47,6 +51,7 @@ def report(
     \b
     Examples:
       allocwatch report node.jsonl.zst
+      allocwatch report node.jsonl.zst --all
       allocwatch report node.jsonl.zst --html node.html
       allocwatch report node.jsonl.zst -o json | jq '.episodes[] | select(.verdict == "harm")'
       allocwatch report node.jsonl.zst --what-if '--system-reserved=cpu=500m,memory=2Gi'
@@ -57,8 +62,10 @@ def report(
 
     from allocwatch.model.summary.happenings import outline
     from allocwatch.model.summary.summarizer import Summarizer
+    from allocwatch.model.summary.topics import briefing
+    from allocwatch.views.changes import with_commands
     from allocwatch.views.json_lines import line
-    from allocwatch.views.report import page, text
+    from allocwatch.views.report import brief, page, text
     from allocwatch.views.report.headline import headline
 
     if (file is None) == (connect is None):
@@ -89,9 +96,12 @@ def report(
     if output == "json":
         told = outline(summary)
         figures = msgspec.to_builtins(summary) | msgspec.to_builtins(told)
+        briefed = briefing(summary, told)
+        figures |= msgspec.to_builtins(briefed)
+        figures |= {"topics": list(map(with_commands, briefed.topics))}
         click.echo(line({"verdict": " ".join(headline(summary, told)), **figures}))
     elif html != "-":
-        click.echo(text.render(summary))
+        click.echo((text if everything else brief).render(summary))
 
 
 def _refuse_clashes(html: str | None, output: str, what_if: str | None) -> None:

@@ -13,7 +13,15 @@ from allocwatch.model.samples.sample import Positive
 Cause = Literal["memory", "disk", "cpu", "steal", "irq", "throttled", "own_memory_limit"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
-Field = Literal["requests.cpu", "limits.cpu", "CPUQuota"]
+Field = Literal[
+    "requests.cpu",
+    "limits.cpu",
+    "CPUQuota",
+    "requests.memory",
+    "limits.memory",
+    "sizeLimit",
+    "MemoryMax",
+]
 
 #: A contributor with a smaller share is not listed, and less blame names nobody.
 MIN_SHARE = 0.1
@@ -49,6 +57,7 @@ class Change(Struct, frozen=True, kw_only=True):
 
     target: ConsumerId
     container: str | None = None
+    volume: str | None = None
     field: Field
     value: Positive
     #: What is set now, what the target needed and what it got, as far as each is known.
@@ -57,6 +66,8 @@ class Change(Struct, frozen=True, kw_only=True):
     got: float | None = None
     #: What it needs could not be seen, and may be more.
     floor: bool = False
+    #: No need was seen, and this is the most that its reservation has room for.
+    ceiling: bool = False
     #: The node has room for it beside the other pods' requests.
     fits: bool = True
 

@@ -1,16 +1,17 @@
 """A Report: one interval, judged. It is also the JSON of `top`, in cores, bytes and seconds."""
 
 from operator import attrgetter, itemgetter
-from typing import Literal
+from typing import Annotated, Literal
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from allocwatch.model.budgets.eviction import Margin
 from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resource
 from allocwatch.model.felt import Cause, Change, Slowdown, Spell
+from allocwatch.model.inside import Evidence
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident, MemorySuspect, Suspect
-from allocwatch.model.samples.sample import Outage, Source
+from allocwatch.model.samples.sample import Count, Outage, Source
 
 Verdict = Literal["ok", "borrowing", "harm", "unknown"]
 Until = Literal["eviction", "kubepods_limit", "machine"]
@@ -55,6 +56,10 @@ class MemoryClaim(Claim, frozen=True, kw_only=True):
     anon: int | None = None
     cache: int | None = None
     kernel: int | None = None
+    #: The part of `anon` that is files in memory, or shared.
+    tmpfs: int | None = None
+    #: What each of a pod's containers holds that cannot be reclaimed.
+    containers: dict[str, int] = {}
     #: Bytes gained over the window, or over as much of it as was seen.
     growth_5m: float | None = None
     growth_60m: float | None = None
@@ -166,6 +171,16 @@ class Trend(Struct, frozen=True, kw_only=True):
     seconds_left: float
 
 
+class RunningOut(Struct, frozen=True, kw_only=True):
+    """A trend is near its end, or headroom is low and someone has grown into it."""
+
+    until: Until
+    #: Bytes.
+    left: Count
+    seconds_left: Annotated[float, Meta(ge=0, le=2**32)] | None = None
+    suspect: MemorySuspect | None = None
+
+
 class DiskReport(Struct, frozen=True, kw_only=True):
     #: The fraction of the interval with a request in flight, and a request's mean seconds.
     busy: float
@@ -190,6 +205,7 @@ class MachineReport(Struct, frozen=True, kw_only=True):
     memory_trend: Trend | None = None
     #: Who is filling the memory, while it has a trend or its headroom is low.
     memory_suspect: MemorySuspect | None = None
+    running_out: RunningOut | None = None
     #: Cores taken by tasks, by the hypervisor, and by interrupts.
     tasks_cores: float | None = None
     steal: float | None = None
@@ -246,6 +262,8 @@ class Report(Struct, frozen=True, kw_only=True):
     harms: tuple[Harm, ...] = ()
     #: Everyone who is slowed, harmed or not; the worst first.
     slowdowns: tuple[Spell, ...] = ()
+    #: On the culprits and suspects above.
+    evidence: tuple[Evidence, ...] = ()
     outages: tuple[Outage, ...] = ()
     machine: MachineReport = MachineReport()
     findings: tuple[Finding, ...] | None = None

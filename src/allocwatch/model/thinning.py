@@ -23,6 +23,7 @@ from allocwatch.model.report import (
     Harm,
     Headroom,
     Report,
+    RunningOut,
     SliceReport,
     total,
 )
@@ -81,6 +82,8 @@ class ThinnedSample(Sample, frozen=True, kw_only=True):
     headroom: Headroom = Headroom()
     steal: float | None = None
     irq: float | None = None
+    #: When the least was left, with the latest suspect.
+    running_out: RunningOut | None = None
 
     def last_original(self) -> "ThinnedSample":
         """For the next interval to start from: a key that comes back counts from 0 again."""
@@ -106,6 +109,10 @@ class ThinnedSample(Sample, frozen=True, kw_only=True):
         )
         report = structs.replace(report, slices=slices, machine=machine, slowdowns=spells)
         return with_harms(report, harms)
+
+    def with_warning(self, report: Report) -> Report:
+        machine = structs.replace(report.machine, running_out=self.running_out)
+        return structs.replace(report, machine=machine)
 
     def with_episodes(self, ledger: Ledger) -> Ledger:
         return structs.replace(ledger, episodes=self.episodes, closed=self.closed)
@@ -215,6 +222,7 @@ class Thinner:
             headroom=min(known, key=lambda each: each.least or 0, default=Headroom()),
             steal=max((each.steal for each in machines if each.steal is not None), default=None),
             irq=max((each.irq for each in machines if each.irq is not None), default=None),
+            running_out=_running_out(reports),
         )
         self._begin()
         return [thinned]
@@ -222,14 +230,21 @@ class Thinner:
 
 def _situation(report: Report) -> object:
     """Only intervals that agree in this are merged, so whatever begins or ends keeps its time."""
-    node = report.node
+    node, near = report.node, report.machine.running_out
     return (
+        near and (near.suspect and near.suspect.group,),
         {(h.victim.key, h.cause, h.since, h.culprit and h.culprit.group) for h in report.harms},
         {(each.role, each.state) for each in report.outages},
         None if report.findings is None else {finding.id for finding in report.findings},
         (node.allocatable, node.kube_reserved, node.system_reserved, node.reserved),
         (set(report.missing), set(report.problems)),
     )
+
+
+def _running_out(reports: list[Report]) -> RunningOut | None:
+    if not (near := [each for report in reports if (each := report.machine.running_out)]):
+        return None
+    return structs.replace(min(near, key=lambda each: each.left), suspect=near[-1].suspect)
 
 
 def _step(report: Report, gauges: Gauges) -> Step:

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
+from allocwatch.model.evidence.inquiry import Inquiry
 from allocwatch.model.felt import Felt
 from allocwatch.model.judging.incidents import Explainer, Moment
 from allocwatch.model.judging.judge import Judge
@@ -32,8 +33,10 @@ class Timeline:
         """Nothing is known of the time before a run. Across a gap in one, sizes are remembered."""
         if not same_run:
             self._suspects, self._growth = Suspects(sample), Growth()
+            self._inquiry = Inquiry()
             self._judge = Judge(self._starved_after, self._suspects)
         self._suspects.add(sample)
+        self._inquiry.begin(sample)
         self._judge.break_off()
         self._trends, self._explainer = Trends(self._suspects), Explainer(self._suspects)
         self.unreported += () if sample.past else sample.incidents
@@ -58,6 +61,7 @@ class Timeline:
         report = self._judge.measure(report, sample)
         report = thinned.as_judged(report, self._judge) if thinned else self._judge.judge(report)
         report = self._trends.judge(report, limits, sample.monotonic)
+        report = self._inquiry.follow(thinned.with_warning(report) if thinned else report, sample)
         used = {c.key: c.memory.used for c in report.consumers if c.memory.used is not None}
         self._growth = self._growth.add(sample.monotonic, used)
         moment = Moment(report, limits, self._growth, sample.monotonic, sample.time + sample.lag)

@@ -2,7 +2,8 @@
 
 import shlex
 
-from allocwatch.model.felt import Behind, Cause
+from allocwatch.model.felt import Cause
+from allocwatch.model.inside import Evidence
 from allocwatch.model.report import Culprit, Harm
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import MemorySuspect
@@ -14,14 +15,21 @@ from allocwatch.views.names import title, workload_title
 _FOR_KERNEL = "no unit or pod holds this: look at the kernel's threads, and at `slabtop`."
 
 
-def for_cause(cause: Cause, culprit: Culprit | MemorySuspect | Behind | None) -> str:
+def for_cause(cause: Cause, culprit: ConsumerId | None) -> str:
     words = WORDS[cause]
     if culprit is None or not words.for_pod:
         return words.advice
     if culprit.kind not in ("pod", "daemon"):
         return _FOR_KERNEL
     by_slice = {"kubepods": words.for_pod, "kube": words.for_kube, "system": words.for_daemon}
-    return by_slice[culprit.slice].format(workload_title(culprit, culprit.pods))
+    return by_slice[culprit.slice].format(workload_title(culprit))
+
+
+def for_memory(suspect: Culprit | MemorySuspect | None, evidence: Evidence | None) -> list[str]:
+    """Lines, with a figure and a command where its healthy level is known."""
+    return changes.todo(evidence.changes if evidence else ()) or [
+        f"Do: {for_cause('memory', suspect)}"
+    ]
 
 
 def for_harm(harm: Harm) -> str:

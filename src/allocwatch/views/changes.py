@@ -2,19 +2,33 @@
 
 import json
 import shlex
+from collections.abc import Iterable
 
 import msgspec
 
 from allocwatch.model.felt import Change
+from allocwatch.model.samples.memory_kinds import MIB
+from allocwatch.model.summary.lost_time import LostTime
+from allocwatch.model.summary.topics import Topic
 from allocwatch.views.names import workload_title
-from allocwatch.views.text import cores, plain
+from allocwatch.views.text import COMMAND, cores, plain
 
 #: The workloads whose pods' template `kubectl set resources` can change.
 _SETTABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
-_NOUNS = {"requests.cpu": "a CPU request of", "limits.cpu": "a CPU limit of"}
+_NOUNS = {
+    "requests.cpu": "a CPU request of",
+    "limits.cpu": "a CPU limit of",
+    "requests.memory": "a memory request of",
+    "limits.memory": "a memory request and limit of",
+    "sizeLimit": "a sizeLimit of",
+}
+_IN_BYTES = ("requests.memory", "limits.memory", "sizeLimit", "MemoryMax")
 
 
 def quantity(change: Change) -> str:
+    if change.field in _IN_BYTES:
+        # systemd's M is Kubernetes' Mi.
+        return f"{change.value / MIB:.0f}{'M' if change.field == 'MemoryMax' else 'Mi'}"
     if change.field == "CPUQuota":
         return f"{change.value:.0%}"
     return f"{change.value:g}" if change.value >= 1 else f"{change.value * 1000:.0f}m"
@@ -36,29 +50,63 @@ def _for_pod(change: Change) -> list[str]:
     who, (kind, _, resource) = change.target, change.field.partition(".")
     owner, _, name = (who.workload or "").partition("/")
     kubectl = ["kubectl", "-n", who.namespace or ""]
+    if owner in _SETTABLE and change.volume:
+        volume = {"name": change.volume, "emptyDir": {"sizeLimit": quantity(change)}}
+        patch: object = {"spec": {"template": {"spec": {"volumes": [volume]}}}}
+        patch = {"spec": {"jobTemplate": patch}} if owner == "CronJob" else patch
+        return [*kubectl, "patch", f"{owner.lower()}/{name}", "-p", _compact(patch)]
     if owner in _SETTABLE:
         container = ["-c", change.container] if change.container else []
-        setting = f"--{kind}={resource}={quantity(change)}"
-        return [*kubectl, "set", "resources", f"{owner.lower()}/{name}", *container, setting]
-    if not who.namespace:
+        # The API server refuses a limit under the present request, so the two go together.
+        kinds = ("requests", "limits") if change.field == "limits.memory" else (kind,)
+        settings = [f"--{each}={resource}={quantity(change)}" for each in kinds]
+        return [*kubectl, "set", "resources", f"{owner.lower()}/{name}", *container, *settings]
+    # A running pod's volumes are fixed, and so is its QoS class, which memory settings can change.
+    if not who.namespace or change.field in _IN_BYTES:
         return []
     # Any other pod is resized where it runs.
     resize = [*kubectl, "patch", "pod", who.name, "--subresource=resize"]
     if change.container:
         one = {"name": change.container, "resources": {kind: {resource: quantity(change)}}}
-        return [*resize, "-p", json.dumps({"spec": {"containers": [one]}}, separators=(",", ":"))]
+        return [*resize, "-p", _compact({"spec": {"containers": [one]}})]
     path = f"/spec/containers/0/resources/{kind}/{resource}"
     step = {"op": "add", "path": path, "value": quantity(change)}
-    return [*resize, "--type=json", "-p", json.dumps([step], separators=(",", ":"))]
+    return [*resize, "--type=json", "-p", _compact([step])]
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
 
 
 def describe(change: Change) -> str:
-    who, value = workload_title(change.target), "at least " * change.floor + quantity(change)
+    who, value = (
+        workload_title(change.target),
+        "at least " * change.floor + "at most " * change.ceiling + quantity(change),
+    )
+    brief = change.floor and change.field in _IN_BYTES
+    basis = " That is a floor: it was seen healthy for under an hour." * brief
+    basis += " That is all the room in systemReserved." * change.ceiling
     if change.target.kind == "daemon":
-        return f"set {change.field}= to {value} in the unit of {who}."
-    who = f"container {plain(change.container)} of {who}" if change.container else who
+        room = "" if change.fits else " That does not fit in systemReserved, so raise that too."
+        return f"set {change.field}= to {value} in the unit of {who}.{basis}{room}"
+    if change.container or change.volume:
+        part = f"container {change.container}" if change.container else f"emptyDir {change.volume}"
+        who = f"{plain(part)} of {who}"
+    elif change.field in _IN_BYTES:
+        who = f"each container of {who}"
     room = "" if change.fits else " That does not fit on this node beside the other requests."
-    return f"give {who} {_NOUNS[change.field]} {value}.{room}"
+    return f"give {who} {_NOUNS[change.field]} {value}.{basis}{room}"
+
+
+def todo(changes: Iterable[Change]) -> list[str]:
+    """Each in words, and then as a command."""
+    changes, lines = list(changes), []
+    limited = {(c.target, c.container) for c in changes if c.field == "limits.memory"}
+    for each in changes:
+        if each.field != "requests.memory" or (each.target, each.container) not in limited:
+            lines.append(f"Do: {describe(each)}")
+            lines += [COMMAND + line for line in [command(each)] if line]
+    return lines
 
 
 def reason(change: Change) -> str:
@@ -73,3 +121,7 @@ def reason(change: Change) -> str:
 
 def as_json(change: Change) -> dict[str, object]:
     return {**msgspec.to_builtins(change), "command": command(change)}
+
+
+def with_commands(owner: Topic | LostTime) -> dict[str, object]:
+    return {**msgspec.to_builtins(owner), "changes": list(map(as_json, owner.changes))}

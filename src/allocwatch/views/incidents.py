@@ -1,11 +1,14 @@
 """The one wording of an OOM kill or an eviction, for every view, log line and Event."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
+from allocwatch.model.inside import Evidence, evidence_of
 from allocwatch.model.samples.incident import Context, Incident, MemorySuspect, Process, Suspect
 from allocwatch.model.summary.stories import Story
+from allocwatch.model.summary.summary import NearMiss
 from allocwatch.views import advice
+from allocwatch.views.evidence import inside
 from allocwatch.views.names import accused, listed, marked, title
 from allocwatch.views.text import plain, size
 from allocwatch.views.times import duration
@@ -20,6 +23,12 @@ _LIMITS = {
     "node": "the node's total memory",
     None: "an unknown limit",
 }
+HEADROOMS = {
+    "eviction": "eviction",
+    "kubepods_limit": "the kubepods limit",
+    "machine": "the machine runs out",
+}
+_NO_SUSPECT = "No suspect can be named."
 #: Less than this fraction of the largest is not listed beside it.
 _MIN_LISTED = 0.05
 #: The kubelet's figure for a container leaves out the pod's volumes.
@@ -33,7 +42,9 @@ def describe_incident(incident: Incident) -> list[str]:
     return describe_story(Story((incident,)))
 
 
-def describe_story(story: Story, before: Sequence[str] = (), public: bool = False) -> list[str]:
+def describe_story(
+    story: Story, before: Sequence[str] = (), public: bool = False, evidence: Evidence | None = None
+) -> list[str]:
     """Who was hurt, the suspect, what led up to it, and what to do.
 
     `before` adds to what led up to it. `public` is for an Event, which casts suspicion on nobody
@@ -46,11 +57,26 @@ def describe_story(story: Story, before: Sequence[str] = (), public: bool = Fals
     lines = [
         headline(story),
         suspect_line(story, suspect),
+        *inside(evidence),
         *(f"Before: {each}." for each in lead_up),
-        *_facts(story),
-        f"Do: {todo}" if (todo := _advice(story, suspect)) else "",
+        *facts(story),
+        *todo(story, suspect, evidence),
     ]
     return [line for line in lines if line]
+
+
+def evidence_in(found: Iterable[Evidence], story: Story) -> Evidence | None:
+    return evidence_of(found, story.suspect, "memory", story.first.time, story.incidents[-1].time)
+
+
+def describe_near_miss(near: NearMiss) -> tuple[str, str]:
+    """What happened, and who is suspected."""
+    left = f"{size(near.left)} was left before {HEADROOMS[near.until]}"
+    if near.seconds_left is not None:
+        left += f", enough for {duration(near.seconds_left)}"
+    told = f"Memory was running out when the recording ended: {left}."
+    suspect = f"Suspect: {describe_suspect(near.suspect)}." if near.suspect else _NO_SUSPECT
+    return told if near.ongoing else f"Near miss: memory nearly ran out. Only {left}.", suspect
 
 
 def headline(story: Story, brief: bool = False) -> str:
@@ -86,7 +112,7 @@ def suspect_line(story: Story, suspect: MemorySuspect | None) -> str:
         return f"Suspect: {describe_suspect(suspect)}."
     if _at_own_limit(story.first):
         return "It is its own limit: no neighbour is to blame."
-    return "No suspect can be named." if story.first.kind != "eviction" else ""
+    return _NO_SUSPECT if story.first.kind != "eviction" else ""
 
 
 def describe_suspect(suspect: MemorySuspect) -> str:
@@ -123,7 +149,7 @@ def _sizes(found: Sequence[Suspect]) -> str:
     )
 
 
-def _facts(story: Story) -> Iterator[str]:
+def facts(story: Story) -> Iterator[str]:
     first = story.first
     if first.kind == "eviction":
         said = first.message or ""
@@ -141,14 +167,14 @@ def _facts(story: Story) -> Iterator[str]:
             yield f"The limit is on {plain(first.cgroup)}."
 
 
-def _advice(story: Story, suspect: MemorySuspect | None) -> str:
+def todo(story: Story, suspect: MemorySuspect | None, evidence: Evidence | None) -> list[str]:
     first = story.first
     victim = next((each.who for each in story.victims if each.who), None)
     if suspect or first.shared:
-        return advice.for_cause("memory", suspect)
+        return advice.for_memory(suspect, evidence)
     if victim and _at_own_limit(first):
-        return advice.for_own_limit(victim)
-    return advice.for_storage(victim) if victim and first.storage_held else ""
+        return [f"Do: {advice.for_own_limit(victim)}"]
+    return [f"Do: {advice.for_storage(victim)}"] if victim and first.storage_held else []
 
 
 def _owner(process: Process) -> str:

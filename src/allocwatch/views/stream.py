@@ -5,16 +5,18 @@ import time
 from collections.abc import Iterator, Sequence
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
+from allocwatch.model.inside import evidence_of
 from allocwatch.model.report import Consumer, Report, Share, total
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import pool_of, worth_showing
 from allocwatch.views import advice
+from allocwatch.views.evidence import inside
 from allocwatch.views.harms import disk_figures, per_second
-from allocwatch.views.incidents import describe_story
+from allocwatch.views.incidents import HEADROOMS, describe_story, evidence_in
 from allocwatch.views.names import title, workload_title
-from allocwatch.views.text import amount, cores, plain, size
-from allocwatch.views.verdict import HEADROOMS, over_by_workload, troubles, verdict
+from allocwatch.views.text import amount, cores, plain, size, wrapped
+from allocwatch.views.verdict import over_by_workload, troubles, verdict
 
 _WIDTH = 80
 _MAX_ROWS = 5
@@ -198,11 +200,18 @@ def _row(pods: Sequence[Consumer], resource: Resource) -> str:
 
 
 def _todo(report: Report) -> Iterator[str]:
-    todos = [todo for _, _, todo in troubles(report)]
+    for line in [] if report.incidents else insides(report):
+        yield from wrapped(line, _WIDTH)
+    todos: list[tuple[str, ...]] = [(f"Do: {todo}",) for _, _, todo in troubles(report)]
     if (suspect := report.machine.memory_suspect) and not report.incidents:
-        todos.append(advice.for_cause("memory", suspect))
+        evidence = evidence_of(report.evidence, suspect, "memory", report.time, report.time)
+        todos.append(tuple(advice.for_memory(suspect, evidence)))
     for todo in list(dict.fromkeys(todos))[:2]:
-        yield from _wrapped(f"Do: {todo}", indent="  ")
+        yield from (part for line in todo for part in wrapped(line, _WIDTH))
+
+
+def insides(report: Report) -> list[str]:
+    return [line for each in report.evidence[:2] for line in inside(each, named=True)]
 
 
 def _clock(when: float) -> str:
@@ -212,9 +221,9 @@ def _clock(when: float) -> str:
 def _incidents(report: Report) -> Iterator[str]:
     for story in stories(report.incidents):
         first = story.first
-        headline, *details = describe_story(story)
+        headline, *details = describe_story(story, evidence=evidence_in(report.evidence, story))
         if first.story is not None and first.story < first.time:
             details = [f"It is part of the incident that began at {_clock(first.story)}."]
         yield from _wrapped(f"! {_clock(first.time)} {headline}", indent="      ")
         for line in details:
-            yield from _wrapped(line, indent="      ", first="    ")
+            yield from wrapped(line, _WIDTH, "    ")

@@ -1,8 +1,12 @@
 """Names and figures as people read them."""
 
+import textwrap
+
 from allocwatch.model.budgets.node import Resource
 
 UNKNOWN = "?"
+#: A line that begins so is a command to paste.
+COMMAND = "  "
 
 
 def plain(text: str) -> str:
@@ -10,6 +14,20 @@ def plain(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def wrapped(text: str, width: int, indent: str = "") -> list[str]:
+    """Never within a name or a command, so that each can be copied."""
+    if text.startswith(COMMAND):
+        return [indent + text]
+    return textwrap.wrap(
+        text,
+        width,
+        initial_indent=indent,
+        subsequent_indent=indent + "  ",
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def size(value: float | None) -> str:

@@ -9,6 +9,7 @@ from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import POOLS, Pool, pool_of, worth_showing
 from allocwatch.views import advice, incidents, slowdowns
 from allocwatch.views.harms import describe_harm, describe_outage, together
+from allocwatch.views.incidents import HEADROOMS
 from allocwatch.views.names import by_workload, everyone, listed, marked, title
 from allocwatch.views.text import amount, size
 from allocwatch.views.times import duration
@@ -19,11 +20,6 @@ _UNITS: dict[Resource, str] = {
     "memory": " of memory",
     "ephemeral-storage": " of storage",
     "pid": " tasks",
-}
-HEADROOMS = {
-    "eviction": "eviction",
-    "kubepods_limit": "the kubepods limit",
-    "machine": "the machine runs out",
 }
 
 

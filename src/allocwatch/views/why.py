@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-import msgspec
-
 from allocwatch.model.felt import CAUSES, Spell
+from allocwatch.model.inside import Evidence, evidence_of
 from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.summary.happenings import overlapping, subject
 from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour
@@ -12,6 +11,7 @@ from allocwatch.model.summary.lost_time_tally import MIN_SECONDS
 from allocwatch.model.summary.stories import stories
 from allocwatch.views import advice, changes, incidents, slowdowns
 from allocwatch.views.causes import WORDS
+from allocwatch.views.evidence import inside
 from allocwatch.views.harms import describe_harm, per_second
 from allocwatch.views.names import listed, title, workload_title
 from allocwatch.views.text import cores, plain
@@ -48,6 +48,7 @@ def render(found: LostTime) -> str:
         *_slowdowns(found),
         *_harms(found),
         *_hurt(found),
+        *_own_doing(found),
         *_figures(found),
         *_unmeasured(found),
         *_changes(found),
@@ -56,8 +57,7 @@ def render(found: LostTime) -> str:
 
 
 def as_json(found: LostTime) -> dict[str, object]:
-    listed = {"changes": list(map(changes.as_json, found.changes))}
-    return {"verdict": verdict(found), **msgspec.to_builtins(found), **listed}
+    return {"verdict": verdict(found), **changes.with_commands(found)}
 
 
 def verdict(found: LostTime) -> str:
@@ -71,11 +71,14 @@ def verdict(found: LostTime) -> str:
     sentences = [f"{', and '.join(reasons)}."] if reasons else []
     if harms:
         sentences.append(f"{'It' if reasons else 'it'} was {harms}.")
-    if found.hurt:
-        names = listed(list(dict.fromkeys(workload_title(each, each.pods) for each in found.hurt)))
+    names = listed(list(dict.fromkeys(workload_title(each, each.pods) for each in found.hurt)))
+    deeds = [f"hurt {names}"] * bool(names) + ["nearly used up the memory"] * bool(
+        found.near_misses
+    )
+    if did := " and ".join(deeds):
         if not sentences:
-            return f"it hurt {names}. For its own part, {_little(found)}"
-        sentences.append(f"It hurt {names}.")
+            return f"it {did}. For its own part, {_little(found)}"
+        sentences.append(f"It {did}.")
     return " ".join(sentences) or _little(found)
 
 
@@ -101,9 +104,12 @@ def _when(found: LostTime, time: float) -> str:
 def _kills(found: LostTime) -> Iterator[str]:
     told = stories(found.incidents)
     for story in sorted(told[:_MAX_TOLD], key=lambda each: each.first.time):
-        headline, *details = incidents.describe_story(story)
+        evidence = incidents.evidence_in(found.evidence, story)
+        headline, *details = incidents.describe_story(story, evidence=evidence)
+        # Changes with a figure come last.
+        last = changes.todo(evidence.changes) if evidence else []
         yield f"{_when(found, story.first.time)} {headline}."
-        yield from (f"  {line}" for line in details)
+        yield from (f"  {line}" for line in details if line not in last)
     if more := sum(story.count for story in told[_MAX_TOLD:]):
         yield f"Kills or evictions that are not shown: {more}."
 
@@ -119,6 +125,9 @@ def _slowdowns(found: LostTime) -> Iterator[str]:
             queued = "It wanted more than it got, so work queued up and its users waited longer."
             reasons = (queued * spell.slowdown.saturated, *map(changes.reason, spell.felt.changes))
             yield from (f"  {reason}" for reason in reasons if reason)
+            for who in spell.blamed[:1] if not found.harms else ():
+                evidence = evidence_of(found.evidence, who, who.cause, spell.start, spell.end)
+                yield from (f"  {line}" for line in inside(evidence, named=True))
     if more := len(spells[_MAX_TOLD:]):
         yield f"Lesser slowdowns that are not shown: {more}."
 
@@ -135,7 +144,10 @@ def _harms(found: LostTime) -> Iterator[str]:
         yield f"{_when(found, worst.start)} For {duration(worst.length)}; at its worst, {told}"
         if again := sum(harm.victim.key == worst.victim.key for harm in harms[1:]):
             yield f"  Other times that this happened: {again}."
-        if not worst.changes:
+        end = worst.start + worst.length
+        evidence = evidence_of(found.evidence, worst.culprit, worst.cause, worst.start, end)
+        yield from (f"  {line}" for line in inside(evidence))
+        if not (worst.changes or (evidence and evidence.changes)):
             yield f"  Do: {advice.for_harm(worst)}"
     if more := sum(map(len, groups[_MAX_TOLD:])):
         yield f"Lesser harms that are not shown: {more}."
@@ -146,6 +158,20 @@ def _hurt(found: LostTime) -> Iterator[str]:
         yield f"{_when(found, each.time)} {workload_title(each, each.pods)} {_suffered(each)}."
     if more := len(found.hurt[_MAX_LISTED:]):
         yield f"Others that it hurt: {more}."
+
+
+def _own_evidence(found: LostTime) -> list[Evidence]:
+    """What no story of its own kills has told."""
+    told = [incidents.evidence_in(found.evidence, story) for story in stories(found.incidents)]
+    own = {pod.group for pod in found.pods}
+    return [each for each in found.evidence if each.who.group in own and each not in told]
+
+
+def _own_doing(found: LostTime) -> Iterator[str]:
+    for near in found.near_misses[-_MAX_TOLD:]:
+        yield f"{_when(found, near.end)} {' '.join(incidents.describe_near_miss(near))}"
+    for each in _own_evidence(found)[-_MAX_TOLD:]:
+        yield from inside(each)
 
 
 def _suffered(hurt: Hurt) -> str:
@@ -205,9 +231,11 @@ def _unmeasured(found: LostTime) -> Iterator[str]:
 
 
 def _changes(found: LostTime) -> Iterator[str]:
-    for change in found.changes:
-        yield f"Do: {changes.describe(change)}"
-        if command := changes.command(change):
-            yield f"  {command}"
+    told = {line.strip() for line in _kills(found)}
+    changed = {"memory": any(each.changes for each in found.evidence), "cpu": bool(found.changes)}
+    for cause, who in {each.subject: each.who for each in _own_evidence(found)}.items():
+        if not changed.get(cause) and (todo := f"Do: {advice.for_cause(cause, who)}") not in told:
+            yield todo
+    yield from changes.todo(found.changes)
     if found.slowdowns and not (found.changes or found.harms):
         yield f"Do: {slowdowns.what_to_do(_costliest(found)[0])}"

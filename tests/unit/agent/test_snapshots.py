@@ -72,7 +72,7 @@ def test_a_stream_of_culprits_is_bounded_and_does_not_crowd_out_a_leak():
 
 def test_a_snapshot_goes_into_one_sample_and_outlives_thinning():
     taker = Snapshots(lambda who, subject: Snapshot(time=START, who=who, subject=subject))
-    taker.notice(SAMPLE, leaking("api"))
+    taker.notice(leaking("api"), 0)
 
     def carrying():
         return (sample := with_snapshots(SAMPLE, taker)).snapshots and sample
@@ -86,9 +86,9 @@ def test_one_that_hangs_holds_up_no_sample_and_is_reported(monkeypatch):
     monkeypatch.setattr(snapshots, "_HUNG_SECONDS", 0)
     entered, released = threading.Event(), threading.Event()
     taker = Snapshots(lambda *_: entered.set() or (released.wait() and None))
-    taker.notice(SAMPLE, leaking("shop/api"))
+    taker.notice(leaking("shop/api"), 0)
     assert entered.wait(20)
-    taker.notice(SAMPLE, leaking("shop/next"))
+    taker.notice(leaking("shop/next"), 0)
     sample = with_snapshots(SAMPLE, taker)
     released.set()
     assert "shop/api" in sample.problems["snapshots"]
@@ -102,7 +102,7 @@ def test_one_that_fails_is_counted_and_the_next_is_taken():
         return Snapshot(time=START, who=who, subject=subject)
 
     taker = Snapshots(take)
-    taker.notice(SAMPLE, leaking("odd"))
-    taker.notice(SAMPLE, leaking("api"))
+    taker.notice(leaking("odd"), 0)
+    taker.notice(leaking("api"), 0)
     assert [each.who.name for each in wait_for("a snapshot", taker.finished, 20, 0.01)] == ["api"]
     assert taker.lost == 1

@@ -44,12 +44,12 @@ def test_the_demos_recording_names_its_two_overruns():
     episodes = json.loads(run("report", DEMO_V1, "-o", "json").stdout)["episodes"]
     told = [(e["pool"], e["consumers"][0]["name"]) for e in episodes if e["peak"]]
     assert told == [("pods", "batch"), ("daemons", "backup.service")]
-    text = " ".join(run("report", DEMO_V1).stdout.split())
+    text = " ".join(run("report", DEMO_V1, "--all").stdout.split())
     assert re.search(r"over Allocatable CPU for \d s from [\d:]+: shop/batch", text)
 
 
 def test_the_staged_node_reads_as_it_was_staged(tmp_path):
-    text = run("report", STAGED, "--html", tmp_path / "page.html").stdout
+    text = run("report", STAGED, "--all", "--html", tmp_path / "page.html").stdout
     verdict, _, rest = " ".join(text.split()).partition("WHAT HAPPENED")
     expected = [
         "08:41:01 OOM at the kubepods limit, 2 times in 11 s",
@@ -71,10 +71,8 @@ def test_the_staged_node_reads_as_it_was_staged(tmp_path):
     page = Page((tmp_path / "page.html").read_text())
     assert len(page.paths("kill")) == 7
     assert ("rect", "cause0") in {(tag, given.get("class")) for tag, given in page.tags}
-    assert (
-        "Deployment batch/cruncher"
-        in page.text.partition("Pods: CPU")[2].partition("Pods: memory")[0]
-    )
+    legend = page.text.partition("Use against budget")[2].partition("Pods: CPU")[0]
+    assert legend.count("Deployment batch/cruncher") == legend.count("batch/leaker") == 1
 
 
 def test_a_kill_at_an_own_limit_is_told_and_is_no_harm(tmp_path):
@@ -104,14 +102,15 @@ def test_a_harm_with_a_culprit_is_told_before_a_longer_one_without(tmp_path):
 
 def test_a_trifling_part_is_not_named_beside_the_cause(tmp_path):
     file = saved(tmp_path, samples([pod("hog", 3.9)], [pod("hog", 2), pod("brush", 1.755)]))
-    assert "brush" not in run("report", file).stdout
+    assert "brush" not in run("report", file, "--all").stdout
     assert "brush" in run("report", file, "-o", "json").stdout
 
 
 def test_the_page_loads_nothing_and_charts_every_slice(tmp_path):
     file = saved(tmp_path, samples([pod("a", 1), daemon("b")], [pod("a", 3.9), daemon("b")]))
     page = page_of(file)
-    assert not {name for _, attributes in page.tags for name in attributes} & {"src", "href"}
+    assert not {name for _, attributes in page.tags for name in attributes} & {"src"}
+    assert all(given["href"].startswith("#") for _, given in page.tags if "href" in given)
     assert "url(" not in page.text
     assert len(page.paths("budget")) == 8
     assert [bool(path) for path in page.paths("overrun")] == [True] + [False] * 7
@@ -159,11 +158,11 @@ def test_names_stay_text_everywhere(tmp_path):
         findings=(Finding(id=NASTY, severity="warning", message=NASTY, fix=NASTY),),
     )
     file = saved(tmp_path, made)
-    text, as_json, source = (
+    brief, text, as_json, source = (
         run("report", file, *options, color=True).stdout
-        for options in ((), ("-o", "json"), ("--html", "-"))
+        for options in ((), ("--all",), ("-o", "json"), ("--html", "-"))
     )
-    assert all(map(is_plain, (text, as_json, source)))
+    assert all(map(is_plain, (brief, text, as_json, source)))
     assert f"kubelet.service starved behind {plain(NASTY)}" in text
     assert json.loads(as_json)["episodes"][0]["consumers"][0]["name"] == NASTY
     assert "script" not in {tag for tag, _ in Page(source).tags}

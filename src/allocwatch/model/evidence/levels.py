@@ -4,6 +4,7 @@ Its plateau is the longest time for which it held still. It counts as healthy un
 that it was back at that plateau, so a daily peak is part of the level and a leak is not.
 """
 
+import math
 from dataclasses import dataclass
 
 from msgspec import structs
@@ -76,7 +77,7 @@ class _Past:
             container=container,
             now=now,
             before=self._healthy,
-            rising=round(rising),
+            rising=math.ceil(rising),
             healthy=round(self._left - self._seen),
         )
 

@@ -8,12 +8,14 @@ from msgspec import structs
 
 from allocwatch.model.judging.suspects import HIGH_WATER_SECONDS, Suspects, first_suspect
 from allocwatch.model.measuring.limits import Limit
-from allocwatch.model.report import Headroom, Report, Trend, Until
+from allocwatch.model.report import Headroom, Report, RunningOut, Trend, Until
 
 #: Headroom must have fallen in each third of this time. One pod's start is a single step.
 _WINDOW_SECONDS = 45
 _PARTS = 3
 _HORIZON_SECONDS = 600
+#: A pod that starts up also takes memory steadily, so only a trend this near its end is alarming.
+_NEAR_SECONDS = 120
 
 
 class Trends:
@@ -43,7 +45,16 @@ class Trends:
                 ahead=trend.bytes_per_second * trend.seconds_left if trend else 0,
             )
             suspect = first_suspect(weighed)
-        machine = structs.replace(report.machine, memory_trend=trend, memory_suspect=suspect)
+        near = None
+        if until and ((trend and trend.seconds_left < _NEAR_SECONDS) or (headroom.low and suspect)):
+            left, seconds = (
+                max(0, getattr(headroom, until)),
+                max(0, trend.seconds_left) if trend else None,
+            )
+            near = RunningOut(until=until, left=left, seconds_left=seconds, suspect=suspect)
+        machine = structs.replace(
+            report.machine, memory_trend=trend, memory_suspect=suspect, running_out=near
+        )
         return structs.replace(report, machine=machine)
 
     def _trend(self, until: Until) -> Trend | None:

@@ -194,6 +194,8 @@ class _Measurement:
                 anon=memory.anon if memory else None,
                 cache=memory.cache if memory else None,
                 kernel=memory.kernel if memory else None,
+                tmpfs=memory.tmpfs if memory else None,
+                containers={name: each.held for name, each in usage.containers.items()},
             ),
             storage=self._plain(key, usage, "ephemeral-storage", requests.ephemeral_storage),
             pid=self._plain(key, usage, "pid", requests.pid),

@@ -50,5 +50,10 @@ class Level(Struct, frozen=True, kw_only=True, omit_defaults=True):
     healthy: Annotated[float, Meta(ge=0, le=1e10)] = 0
 
     @property
+    def leaked(self) -> bool:
+        """It has risen from a healthy level."""
+        return bool(self.healthy and self.rising)
+
+    @property
     def grown(self) -> int:
         return max(0, self.now.held - self.before.held)

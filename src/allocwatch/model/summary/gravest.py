@@ -5,6 +5,8 @@ from typing import Generic, TypeVar
 
 from msgspec import structs
 
+from allocwatch.model.inside import Evidence
+from allocwatch.model.report import Report
 from allocwatch.model.samples.incident import Incident
 
 MAX_LISTED = 500
@@ -72,3 +74,21 @@ class Kills:
     @property
     def omitted(self) -> int:
         return self._gravest.omitted
+
+
+class Cases:
+    """The latest evidence of each."""
+
+    def __init__(self) -> None:
+        self._cases: dict[object, Evidence] = {}
+
+    def follow(self, report: Report) -> None:
+        for each in report.evidence:
+            self._cases[each.case] = each
+        if len(self._cases) >= 2 * MAX_LISTED:
+            self._cases = {each.case: each for each in self.finish()}
+
+    def finish(self) -> tuple[Evidence, ...]:
+        """In the order of time. Of too many, those stay that have a change or lasted longest."""
+        ranked = sorted(self._cases.values(), key=lambda e: (not e.changes, e.start - e.end))
+        return tuple(sorted(ranked[:MAX_LISTED], key=lambda each: each.start))

@@ -1,4 +1,4 @@
-"""What happened in a recording: one story for each outage, incident, harm and slowdown."""
+"""What happened in a recording: a story for each outage, kill, near miss, harm and slowdown."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, TypeVar, get_args
@@ -17,6 +17,7 @@ from allocwatch.model.summary.summary import HarmSpan, Overrun, Summary
 Kind = Literal[
     "outage",
     "shared-kill",
+    "near-miss",
     "daemon-harm",
     "kill",
     "harm",
@@ -26,7 +27,7 @@ Kind = Literal[
     "own-limit-kill",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-Tone = Literal["harm", "slowed", "over", "unknown", "ok"]
+Tone = Literal["harm", "near-miss", "slowed", "over", "unknown", "ok"]
 #: Harms this close to each other, or to a kill that follows, are told together.
 _NEAR_SECONDS = 30
 T = TypeVar("T", HarmSpan, Spell)
@@ -40,6 +41,7 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True):
     end: float
     outages: tuple[int, ...] = ()
     incidents: tuple[int, ...] = ()
+    near_misses: tuple[int, ...] = ()
     harms: tuple[int, ...] = ()
     slowdowns: tuple[int, ...] = ()
     #: The overruns that led to a kill.
@@ -47,7 +49,7 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def hurt(self) -> bool:
-        return KINDS.index(self.kind) < KINDS.index("slowdown")
+        return KINDS.index(self.kind) < KINDS.index("slowdown") and not self.near_misses
 
     @property
     def slowed(self) -> bool:
@@ -101,6 +103,7 @@ def outline(summary: Summary) -> Outline:
             gravest.setdefault((episode.pool, episode.resource), place)
     holds: dict[Tone, object] = {
         "harm": any(each.hurt for each in found),
+        "near-miss": summary.near_misses,
         "slowed": any(each.slowed for each in found),
         "over": gravest,
         "ok": any(budgets_known(summary)),
@@ -137,6 +140,10 @@ def _happenings(summary: Summary) -> tuple[Happening, ...]:
         ranked.append(
             ((), Happening(kind=kind, start=outage.since, end=outage.end, outages=(place,)))
         )
+    ranked += [
+        ((), Happening(kind="near-miss", start=each.start, end=each.end, near_misses=(place,)))
+        for place, each in enumerate(summary.near_misses)
+    ]
     groups = list(overlapping(summary.harms, subject))
     for story in sorted(stories(summary.incidents), key=lambda each: each.first.time):
         before = [harm for group in groups if _ended_in(group, story) for harm in group]

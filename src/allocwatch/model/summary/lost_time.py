@@ -5,9 +5,10 @@ from typing import Literal
 from msgspec import Struct
 
 from allocwatch.model.felt import Cause, Change, Slowdown, Spell
+from allocwatch.model.inside import Evidence
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
-from allocwatch.model.summary.summary import HarmSpan
+from allocwatch.model.summary.summary import HarmSpan, NearMiss
 
 #: The gravest first. `delayed` is too little or too brief to be `slowed`, but not nothing.
 Outcome = Literal["killed", "harmed", "slowed", "delayed", "nothing-measured", "nothing"]
@@ -81,6 +82,10 @@ class LostTime(Struct, frozen=True, kw_only=True):
     #: With only its own processes as the victims.
     incidents: tuple[Incident, ...]
     hurt: tuple[Hurt, ...]
+    #: Those of which it is the suspect.
+    near_misses: tuple[NearMiss, ...]
+    #: On whoever is named above, and on itself where it is.
+    evidence: tuple[Evidence, ...]
     #: What would end its slowdowns and harms, and the harms that it did.
     changes: tuple[Change, ...]
     unmeasured: tuple[Blind, ...]

@@ -7,16 +7,18 @@ from msgspec import structs
 
 from allocwatch.model.errors import UserError
 from allocwatch.model.felt import Felt, Slowdown, Spell, largest, together
+from allocwatch.model.inside import Evidence, evidence_of
 from allocwatch.model.judging.courses import BEGINS_SAMPLES, Courses
 from allocwatch.model.report import Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.samples.target import Target
-from allocwatch.model.summary.gravest import Gravest, Kills
+from allocwatch.model.summary.gravest import Cases, Gravest, Kills
 from allocwatch.model.summary.hurt import HurtTally
-from allocwatch.model.summary.lost_time import Blind, Loss, LostTime, Neighbour, Outcome
-from allocwatch.model.summary.summary import HarmSpan
+from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour, Outcome
+from allocwatch.model.summary.near_misses import NearMisses
+from allocwatch.model.summary.summary import HarmSpan, NearMiss
 from allocwatch.model.summary.troubles import Troubles
 from allocwatch.model.thinning import ThinnedSample
 from allocwatch.model.timeline import Timeline
@@ -104,11 +106,14 @@ class _Tally:
         self._troubles = Troubles(self._harms.add, lambda _: None, self._spells.add)
         self._kills = Kills()
         self._hurt = HurtTally(target)
+        self._near_misses, self._cases = NearMisses(), Cases()
 
     def add(self, report: Report, timeline: Timeline, lasted: bool) -> None:
         matches = self._target.matches
         mine = [each for each in report.consumers if matches(each)]
         self._hurt.add(report)
+        self._near_misses.follow(report)
+        self._cases.follow(report)
         # A harm outlasts its stall, and so can outlast its pod.
         self._troubles.follow(
             structs.replace(
@@ -188,6 +193,11 @@ class _Tally:
             c for each in spells if 2 * each.felt.all_lost >= most for c in each.felt.changes
         ]
         changes += [change for harm in harms for change in harm.changes]
+        hurt, matches = self._hurt.finish(), self._target.matches
+        near = tuple(e for e in self._near_misses.finish() if e.suspect and matches(e.suspect))
+        evidence = self._evidence(incidents, harms, spells, hurt, near)
+        # Those that end a kill come first.
+        changes[:0] = [change for each in evidence for change in each.changes]
         return LostTime(
             node=self._node,
             target=pods[-1].title if self._target.kind == "Pod" else self._target.title,
@@ -208,11 +218,33 @@ class _Tally:
             steal=self._steal,
             harms=harms,
             incidents=incidents,
-            hurt=self._hurt.finish(),
+            hurt=hurt,
+            near_misses=near,
+            evidence=evidence,
             changes=largest([*changes, *self._hurt.changes]),
             unmeasured=unmeasured,
             unseen=unseen,
         )
+
+    def _evidence(
+        self,
+        incidents: Sequence[Incident],
+        harms: Sequence[HarmSpan],
+        spells: Sequence[Spell],
+        hurt: Sequence[Hurt],
+        near: Sequence[NearMiss],
+    ) -> tuple[Evidence, ...]:
+        cases = self._cases.finish()
+        own = {each.who for each in cases if self._target.matches(each.who)}
+        named: list[tuple[ConsumerId | None, str, float, float]] = [
+            *((each.suspect, "memory", each.time, each.time) for each in incidents),
+            *((each.culprit, each.cause, each.start, each.start + each.length) for each in harms),
+            *((who, who.cause, each.start, each.end) for each in spells for who in each.blamed[:1]),
+            *((who, e.cause, e.time, e.time + e.seconds) for e in hurt for who in own),
+            *((each.suspect, "memory", each.start, each.end) for each in near),
+        ]
+        found = {each.case: each for asked in named if (each := evidence_of(cases, *asked))}
+        return tuple(sorted(found.values(), key=lambda each: each.start))
 
     def _neighbours(self, pods: Sequence[ConsumerId]) -> Iterator[Neighbour]:
         own = {pod.group for pod in pods}

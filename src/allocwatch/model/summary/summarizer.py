@@ -11,7 +11,8 @@ from allocwatch.model.report import Headroom, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample, Source
-from allocwatch.model.summary.gravest import MAX_LISTED, Gravest, Kills
+from allocwatch.model.summary.gravest import MAX_LISTED, Cases, Gravest, Kills
+from allocwatch.model.summary.near_misses import NearMisses
 from allocwatch.model.summary.series import TRACKS, Series, share_of, users_of
 from allocwatch.model.summary.summary import (
     Blamed,
@@ -33,6 +34,7 @@ from allocwatch.model.totals.ledger import Ledger
 
 _MAX_NOTES = 50
 _MAX_WAITS = 3
+_MAX_TIMES_HELD = 20
 #: A node that is out of memory is not sampled, and the kubelet is slow to report an eviction.
 _KILL_LAG_SECONDS = 60
 #: Seconds per second. Most pods with a CPU limit are throttled a little.
@@ -87,6 +89,7 @@ class Summarizer:
         self._outages = Gravest[OutageSpan](lambda outage: (outage.end - outage.since,))
         self._spells = Gravest[Spell](lambda spell: (spell.felt.all_lost,))
         self._troubles = Troubles(self._harms.add, self._outages.add, self._spells.add)
+        self._near_misses, self._cases = NearMisses(), Cases()
         self._own_limits: dict[str, OwnLimit] = {}
         self._taken: dict[str, float] = {}
         self._estimated: set[str] = set()
@@ -130,6 +133,8 @@ class Summarizer:
             self._incidents.add(incident)
         self._follow_episodes(report)
         self._troubles.follow(report)
+        self._near_misses.follow(report)
+        self._cases.follow(report)
         self._follow_starved(report)
         self._follow_own_limits(report)
         self._follow_findings(report)
@@ -207,8 +212,15 @@ class Summarizer:
         known = self._findings = self._findings or {}
         now: dict[str, list[Found]] = {}
         for finding in report.findings:
-            first = known[finding.id][0].first_seen if finding.id in known else report.time
-            found = Found(first_seen=first, last_seen=report.time, **structs.asdict(finding))
+            old, time = known[finding.id][0] if finding.id in known else None, report.time
+            *earlier, (since, _) = old.held if old else [(time, time)]
+            held = (*old.held, (time, time)) if old and old.resolved else (*earlier, (since, time))
+            found = Found(
+                first_seen=old.first_seen if old else time,
+                last_seen=time,
+                held=held[-_MAX_TIMES_HELD:],
+                **structs.asdict(finding),
+            )
             now.setdefault(finding.id, []).append(found)
         known.update((id_, new) for id_, new in now.items() if id_ in known or len(known) < 200)
         for id_ in known.keys() - now.keys():
@@ -267,6 +279,8 @@ class Summarizer:
             harms=tuple(sorted(self._harms.kept(), key=lambda harm: harm.start)),
             slowdowns=spells,
             outages=tuple(sorted(self._outages.kept(), key=lambda outage: outage.since)),
+            near_misses=self._near_misses.finish(),
+            evidence=self._cases.finish(),
             own_limits=tuple(sorted(self._own_limits.values(), key=lambda o: -o.cpu - o.memory)),
             steal=self._taken.get("steal"),
             irq=self._taken.get("irq"),

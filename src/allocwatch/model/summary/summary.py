@@ -5,7 +5,8 @@ from msgspec import Struct
 from allocwatch.model import report
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resource
 from allocwatch.model.felt import Spell
-from allocwatch.model.report import DiskReport, Headroom, Verdict
+from allocwatch.model.inside import Evidence
+from allocwatch.model.report import DiskReport, Headroom, RunningOut, Verdict
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Outage, Source
@@ -67,6 +68,14 @@ class OutageSpan(Outage, frozen=True, kw_only=True):
     ongoing: bool = True
 
 
+class NearMiss(RunningOut, frozen=True, kw_only=True):
+    """Memory was running out, and nobody was killed. The figures are of when the least was left."""
+
+    start: float
+    end: float
+    ongoing: bool = True
+
+
 class OwnLimit(ConsumerId, frozen=True, kw_only=True):
     """Seconds that its threads lost at its own CPU limit, and at its own memory limit."""
 
@@ -86,6 +95,8 @@ class Starved(ConsumerId, frozen=True, kw_only=True):
 class Found(Finding, frozen=True, kw_only=True):
     first_seen: float
     last_seen: float
+    #: From when to when it held, the latest few times.
+    held: tuple[tuple[float, float], ...] = ()
     #: The last audit no longer had it.
     resolved: bool = False
 
@@ -124,6 +135,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     harms: tuple[HarmSpan, ...] = ()
     slowdowns: tuple[Spell, ...] = ()
     outages: tuple[OutageSpan, ...] = ()
+    near_misses: tuple[NearMiss, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
     #: The largest first.
     own_limits: tuple[OwnLimit, ...] = ()
     #: The most cores that the hypervisor, and interrupts, took in any interval.

@@ -50,9 +50,9 @@ class Chart:
         resource: Resource,
         points: Sequence[Stretch],
         height: int,
-        users: Sequence[Sequence[float]] = (),
+        users: Sequence[tuple[int, Sequence[float]]] = (),
     ) -> None:
-        """Each of `users` has a figure for every point."""
+        """Each of `users` has a colour, and a figure for every point."""
         self._summary, self._resource, self._points = summary, resource, points
         self._height, self._floor = height, height - _AXIS
         self._time, self._users = TimeAxis(summary, _LEFT, _RIGHT), users
@@ -92,9 +92,9 @@ class Chart:
     def _layers(self) -> Iterator[Element]:
         """Stacked, the one with the highest peak on top, where it shows against the budget."""
         base = dict.fromkeys(self._points, 0.0)
-        for place, uses in reversed(list(enumerate(self._users))):
+        for colour, uses in reversed(self._users):
             top = {point: base[point] + use for point, use in zip(self._points, uses, strict=True)}
-            yield el(f"path.user{place}", d=self._path(top.get, base.get))
+            yield el(f"path.user{colour}", d=self._path(top.get, base.get))
             base = top
 
     def _path(

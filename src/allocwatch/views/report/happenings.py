@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from allocwatch.model.inside import Evidence
 from allocwatch.model.summary.happenings import Happening, Outline
 from allocwatch.model.summary.stories import Story
 from allocwatch.model.summary.summary import Summary
-from allocwatch.views import advice, incidents, slowdowns
+from allocwatch.model.summary.topics import evidence_for
+from allocwatch.views import advice, changes, incidents, slowdowns
+from allocwatch.views.evidence import inside
 from allocwatch.views.harms import describe_harm, describe_outage
 from allocwatch.views.names import MAX_NAMES, everyone
 from allocwatch.views.report import wording
@@ -18,16 +21,27 @@ class Told(NamedTuple):
     happening: Happening
     #: That of the one whom the headline is about.
     time: float
+    #: In full: a headline, and lines of detail that end with what to do.
     headline: str
-    #: The headline with whoever is named for it.
-    gist: str
     details: list[str]
+    #: In brief: a sentence, who is named for it if that does not say so, and what to do.
+    short: str
+    causes: list[str]
+    todo: list[str]
+
+    @property
+    def gist(self) -> str:
+        return " ".join([self.short, *self.causes])
 
 
 def happenings(summary: Summary, outline: Outline) -> list[Told]:
     def told(each: Happening) -> Told:
-        tell = _outage if each.outages else _kills if each.incidents else _harms
-        return (_slowdowns if each.slowed else tell)(summary, each)
+        if each.outages:
+            return _outage(summary, each)
+        place = evidence_for(summary, [each])
+        tell = _kills if each.incidents else _near_miss if each.near_misses else _harms
+        evidence = None if place is None else summary.evidence[place]
+        return (_slowdowns if each.slowed else tell)(summary, each, evidence)
 
     return list(map(told, outline.happenings))
 
@@ -36,44 +50,68 @@ def _outage(summary: Summary, happening: Happening) -> Told:
     outage = summary.outages[happening.outages[0]]
     told = describe_outage(outage, outage.end, past=True)
     told += " It had not ended when the recording did." * outage.ongoing
-    return Told(happening, happening.start, told, told, [f"Do: {advice.for_outage(outage)}"])
+    todo = [f"Do: {advice.for_outage(outage)}"]
+    return Told(happening, happening.start, told, todo, told, [], todo)
 
 
-def _kills(summary: Summary, happening: Happening) -> Told:
+def _kills(summary: Summary, happening: Happening, evidence: Evidence | None) -> Told:
     story = Story(tuple(summary.incidents[place] for place in happening.incidents))
     before = [wording.overrun(summary, summary.episodes[place]) for place in happening.episodes]
     if stalled := [summary.harms[place] for place in happening.harms]:
         since = wording.when(summary, min(harm.start for harm in stalled))
         before.append(f"{everyone(harm.victim for harm in stalled)} stalled on memory from {since}")
-    headline, *details = incidents.describe_story(story, before)
-    suspect = incidents.suspect_line(story, story.suspect)
-    gist = f"{incidents.headline(story, brief=True)}. {suspect}"
-    return Told(happening, happening.start, headline, gist.strip(), details)
+    headline, *details = incidents.describe_story(story, before, evidence=evidence)
+    short, suspect = (
+        incidents.headline(story, brief=True),
+        incidents.suspect_line(story, story.suspect),
+    )
+    # Of an eviction that is not explained, the kubelet's own words are all that there is.
+    causes = [suspect] if suspect else [] if story.first.storage_held else [*incidents.facts(story)]
+    todo = incidents.todo(story, story.suspect, evidence)
+    return Told(happening, happening.start, headline, details, f"{short}.", causes, todo)
 
 
-def _harms(summary: Summary, happening: Happening) -> Told:
+def _near_miss(summary: Summary, happening: Happening, evidence: Evidence | None) -> Told:
+    near = summary.near_misses[happening.near_misses[0]]
+    told, suspect = incidents.describe_near_miss(near)
+    todo = advice.for_memory(near.suspect, evidence)
+    details = [suspect, *inside(evidence), *todo]
+    return Told(happening, happening.end, told, details, told, [suspect], todo)
+
+
+def _harms(summary: Summary, happening: Happening, evidence: Evidence | None) -> Told:
     harms = [summary.harms[place] for place in happening.harms]
     worst, lasted = harms[0], duration(happening.end - happening.start)
     if any(harm.ongoing for harm in harms):
         lasted += ", and had not ended when the recording did"
-    details = [f"It lasted {lasted}. The figures are those of its worst interval."]
-    details.append(f"Do: {advice.for_harm(worst)}")
+    todo = changes.todo((*worst.changes, *(evidence.changes if evidence else ())))
+    todo = todo or [f"Do: {advice.for_harm(worst)}"]
+    figures = f"It lasted {lasted}. The figures are those of its worst interval."
     brief = [structs.replace(worst, contributors=()), *harms[1:]]
-    gist = describe_harm(brief, past=True, length=worst.length)
     return Told(
-        happening, happening.start, describe_harm(harms, worst.disk, past=True), gist, details
+        happening,
+        happening.start,
+        describe_harm(harms, worst.disk, past=True),
+        [figures, *inside(evidence), *todo],
+        describe_harm(brief, past=True, length=worst.length),
+        [],
+        todo,
     )
 
 
-def _slowdowns(summary: Summary, happening: Happening) -> Told:
+def _slowdowns(summary: Summary, happening: Happening, evidence: Evidence | None) -> Told:
     spells = [summary.slowdowns[place] for place in happening.slowdowns]
     told = slowdowns.describe_spells(spells)
-    details = []
-    for spell in spells[:MAX_NAMES]:
+    todos = [
+        changes.todo(spell.felt.changes) or [f"Do: {slowdowns.what_to_do(spell)}"]
+        for spell in spells[:MAX_NAMES]
+    ]
+    details = inside(evidence)
+    for spell, todo in zip(spells, todos, strict=False):
         if spell is not spells[0]:
             details.append(
                 f"{wording.when(summary, spell.start)} {slowdowns.describe_spells([spell])}"
             )
-        if (todo := f"Do: {slowdowns.what_to_do(spell)}") not in details:
-            details.append(todo)
-    return Told(happening, spells[0].start, told, told, details)
+        if todo[0] not in details:
+            details += todo
+    return Told(happening, spells[0].start, told, details, told, [], todos[0])

@@ -7,38 +7,29 @@ from xml.etree.ElementTree import Element, tostring
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.summary.happenings import Outline, Tone, outline
 from allocwatch.model.summary.series import Series, Track
-from allocwatch.model.summary.summary import Overrun, Summary
-from allocwatch.views.names import workload_title
+from allocwatch.model.summary.summary import Found, Overrun, Summary
+from allocwatch.model.summary.topics import Briefing, briefing
 from allocwatch.views.report import wording
-from allocwatch.views.report.chart import Chart
-from allocwatch.views.report.happenings import happenings
+from allocwatch.views.report.brief import Brief, again, briefs
+from allocwatch.views.report.charts import charts
+from allocwatch.views.report.happenings import Told
 from allocwatch.views.report.headline import headline
 from allocwatch.views.report.markup import el
 from allocwatch.views.report.timeline import timeline
-from allocwatch.views.text import amount
+from allocwatch.views.text import COMMAND
 
 #: By this a page of ours is known, and may be replaced.
 OPENING = "<!DOCTYPE html>\n<!-- allocwatch report -->\n"
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
+_MAX_OPEN = 8
+_KEY_LINES = ("Suspect", "Inside", "Setting", "Again", "Do")
 _TONES: dict[Tone, str] = {
     "harm": "It hurt",
+    "near-miss": "Near miss",
     "slowed": "Slowed",
     "over": "Over budget",
     "unknown": "Unknown",
     "ok": "Within budget",
-}
-_TRACKS: dict[Track, tuple[str, str]] = {
-    "kubepods": ("Pods", "Allocatable"),
-    "daemons": ("All daemons", "reserved"),
-    "kube": ("Kubelet and runtime", "kube-reserved"),
-    "system": ("System daemons", "system-reserved"),
-}
-_KEYS = {
-    "mean": "use that has no name below",
-    "peak": "peak",
-    "budget": "budget",
-    "overrun": "overrun",
-    "incident": "kill or eviction",
 }
 
 
@@ -54,21 +45,24 @@ def render(summary: Summary, series: Mapping[tuple[Track, Resource], Series]) ->
         style,
     )
     outlined = outline(summary)
-    tone, sentences = outlined.tone, headline(summary, outlined)
+    briefed = briefing(summary, outlined)
+    stories = briefs(summary, outlined, briefed)
     body = el(
         "main",
         el("p.brand", "allocwatch report"),
         el("h1", wording.subject(summary)),
         el("p.quiet", _machine(summary) + wording.coverage(summary)),
-        el(f"section.verdict.{tone}", el("h2", _TONES[tone]), *(el("p", s) for s in sentences)),
-        _section(
-            "What happened, gravest first", *timeline(summary), *_happenings(summary, outlined)
+        el(
+            f"section.verdict.{outlined.tone}",
+            el("h2", _TONES[outlined.tone]),
+            *_contents(summary, outlined, briefed, stories),
         ),
-        _section("Use against budget", *_charts(summary, series)),
-        _section("Episodes", *_episodes(summary)),
-        _section("Starved of CPU", _starved(summary)),
+        _section("What happened, gravest first", *timeline(summary), *_stories(summary, stories)),
+        _section("Use against budget", *charts(summary, series)),
         _section("Audit", *_findings(summary)),
-        *([_section("Notes", _list(summary.notes))] if summary.notes else []),
+        _folded(f"Episodes of overrun ({len(summary.episodes)})", *_episodes(summary)),
+        _folded(f"Starved of CPU ({len(summary.starved or ())})", _starved(summary)),
+        *([_section("Notes", _list(list(dict.fromkeys(summary.notes))))] if summary.notes else []),
     )
     page = el("html", head, el("body", body), lang="en")
     return OPENING + tostring(page, encoding="unicode", method="html") + "\n"
@@ -85,45 +79,12 @@ def _section(heading: str, *children: Element) -> Element:
     return el("section", el("h2", heading), *children)
 
 
+def _folded(heading: str, *children: Element) -> Element:
+    return el("details", el("summary", heading), *children)
+
+
 def _list(lines: Sequence[str]) -> Element:
     return el("ul", *(el("li", line) for line in lines))
-
-
-def _charts(summary: Summary, series: Mapping[tuple[Track, Resource], Series]) -> Iterator[Element]:
-    yield el("p.legend", *(el("span", el(f"i.{key}"), text) for key, text in _KEYS.items()))
-    # CPU beside memory for each track. Storage and PIDs appear only if they were overrun.
-    shown = [(track, resource) for track in _TRACKS for resource in RESOURCES[:2]]
-    shown += dict.fromkeys(
-        ("kubepods" if episode.pool == "pods" else "daemons", episode.resource)
-        for episode in summary.episodes
-        if episode.resource in RESOURCES[2:]
-    )
-    yield el("div.charts", *(_figure(summary, *key, series[key]) for key in shown))
-    yield el("p.quiet", " ".join(wording.remarks(summary)))
-
-
-def _figure(summary: Summary, track: Track, resource: Resource, series: Series) -> Element:
-    who, budget = _TRACKS[track]
-    label = f"{who}: {wording.RESOURCE_NAMES[resource]}"
-    if not (whole := series.whole):
-        return el("figure.absent", el("figcaption", el("b", label), el("span", "not measured")))
-    figures = (
-        f"mean {amount(resource, whole.mean)}, peak {amount(resource, whole.peak)}, "
-        f"{budget} {wording.figure(resource, whole.budget)}"
-    )
-    over = [el("em.tag.over", f"over for {wording.time_over(whole)}")] if whole.seconds_over else []
-    makeup, height = series.makeup(), 110 if track in ("kube", "system") else 170
-    chart = Chart(summary, resource, series.points(), height, [use for _, use in makeup])
-    users = [
-        el("span", el(f"i.user{place}"), workload_title(who))
-        for place, (who, _) in enumerate(makeup)
-    ]
-    return el(
-        "figure",
-        el("figcaption", el("b", label), *over, el("span", figures)),
-        chart.svg(f"{label}, {figures}"),
-        *([el("p.legend", *users)] if users else []),
-    )
 
 
 def _episodes(summary: Summary) -> Iterator[Element]:
@@ -163,31 +124,77 @@ def _starved(summary: Summary) -> Element:
     return _list([wording.starvation(summary, each) for each in summary.starved])
 
 
-def _happenings(summary: Summary, outlined: Outline) -> Iterator[Element]:
-    found = happenings(summary, outlined)
-    if not found:
-        yield el("p.quiet", "No kill, eviction, slowdown, harm or outage was seen.")
-    for each in found:
-        tone = "harm" if each.happening.hurt else "over" if each.happening.slowed else "info"
-        time = el(f"em.tag.{tone}", wording.when(summary, each.time))
-        yield el("article", el("h3", time, " ", each.headline), *map(_detail, each.details))
+def _contents(
+    summary: Summary, outlined: Outline, briefed: Briefing, stories: Sequence[Brief]
+) -> Iterator[Element]:
+    """A link to each story."""
+    links = [
+        el("li", _time(summary, first), " ", el("a", first.gist, href=f"#story-{number}"))
+        for number, first in enumerate((each.times[0] for each in stories), 1)
+    ]
+    yield from [el("ul", *links[:_MAX_OPEN])] if links else []
+    if rest := links[_MAX_OPEN:]:
+        yield _folded(wording.counted(len(rest), "lesser one"), el("ul", *rest))
+    overruns = [wording.told(summary, summary.episodes[n]) for n in briefed.untold_overruns]
+    yield from (el("p", text) for text in (overruns if links else headline(summary, outlined)))
+
+
+def _time(summary: Summary, told: Told) -> Element:
+    happening = told.happening
+    warning = happening.slowed or happening.near_misses
+    tone = "harm" if happening.hurt else "over" if warning else "info"
+    return el(f"em.tag.{tone}", wording.when(summary, told.time))
+
+
+def _stories(summary: Summary, stories: Sequence[Brief]) -> Iterator[Element]:
+    if not stories:
+        yield el("p.quiet", wording.NOTHING)
+    articles = [_story(summary, each, number) for number, each in enumerate(stories, 1)]
+    yield from articles[:_MAX_OPEN]
+    # A browser opens this when a link leads into it.
+    if rest := articles[_MAX_OPEN:]:
+        yield _folded(wording.counted(len(rest), "lesser one"), *rest)
     if omitted := wording.left_out(summary):
         yield el("p.quiet", f"{omitted} more are left out.")
 
 
+def _story(summary: Summary, story: Brief, number: int) -> Element:
+    first, *others = story.times
+    lines = [*story.causes, *([again(summary, others)] if others else []), *story.todo]
+    each_time = (
+        el("div", el("h4", _time(summary, e), " ", e.headline), *map(_detail, e.details))
+        for e in story.times
+    )
+    return el(
+        "article",
+        el("h3", _time(summary, first), " ", first.short),
+        *map(_detail, lines),
+        _folded("In detail", *each_time),
+        id=f"story-{number}",
+    )
+
+
 def _detail(line: str) -> Element:
+    if line.startswith(COMMAND):
+        return el("pre", line.removeprefix(COMMAND))
     label, _, text = line.partition(": ")
-    return el("p.key", el("b", f"{label}: "), text) if label in ("Suspect", "Do") else el("p", line)
+    return el("p.key", el("b", f"{label}: "), text) if label in _KEY_LINES else el("p", line)
 
 
 def _findings(summary: Summary) -> Iterator[Element]:
     if not summary.findings:
         yield el("p.quiet", wording.NO_AUDIT if summary.findings is None else "No findings.")
-    for found in summary.findings or ():
-        severity = el(f"em.tag.{found.severity}", found.severity)
-        yield el(
-            "article",
-            el("h3", severity, " ", found.id, wording.standing(summary, found)),
-            el("p", found.message),
-            el("p", el("b", "Fix: "), found.fix),
-        )
+    findings = summary.findings or ()
+    yield from (_finding(summary, each) for each in findings if each.severity != "info")
+    if rest := [_finding(summary, each) for each in findings if each.severity == "info"]:
+        yield _folded(f"For information ({len(rest)})", *rest)
+
+
+def _finding(summary: Summary, found: Found) -> Element:
+    severity = el(f"em.tag.{found.severity}", found.severity)
+    return el(
+        "article",
+        el("h3", severity, " ", found.id, wording.standing(summary, found)),
+        el("p", found.message),
+        el("p", el("b", "Fix: "), found.fix),
+    )

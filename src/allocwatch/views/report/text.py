@@ -1,6 +1,5 @@
-"""A summary as text."""
+"""All of a summary as text."""
 
-import textwrap
 from collections.abc import Iterator
 
 from allocwatch.model.summary.happenings import Outline, outline
@@ -10,7 +9,7 @@ from allocwatch.views.columns import columns
 from allocwatch.views.report import wording
 from allocwatch.views.report.happenings import happenings
 from allocwatch.views.report.headline import headline
-from allocwatch.views.text import amount, plain
+from allocwatch.views.text import amount, plain, wrapped
 
 _MAX_ROWS = 30
 _REST = "; -o json and --html list more"
@@ -26,20 +25,13 @@ def render(summary: Summary) -> str:
         ["EPISODES", *_episodes(summary)],
         ["STARVED OF CPU", *_starved(summary)],
         ["AUDIT", *_findings(summary)],
-        [_wrapped(f"Note: {note}") for note in summary.notes],
+        [_wrapped(f"Note: {note}") for note in dict.fromkeys(summary.notes)],
     ]
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
 def _wrapped(text: str, indent: str = "") -> str:
-    return textwrap.fill(
-        plain(text),
-        80,
-        initial_indent=indent,
-        subsequent_indent=indent + "  ",
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return "\n".join(wrapped(plain(text), 80, indent))
 
 
 def _use(summary: Summary) -> Iterator[str]:
@@ -94,7 +86,7 @@ def _starved(summary: Summary) -> Iterator[str]:
 def _happenings(summary: Summary, outlined: Outline) -> Iterator[str]:
     found = happenings(summary, outlined)
     if not found:
-        yield "  no kill, eviction, slowdown, harm or outage was seen"
+        yield f"  {wording.NOTHING}"
     for each in found[:_MAX_ROWS]:
         yield _wrapped(f"{wording.when(summary, each.time)} {each.headline}", "  ")
         yield from (_wrapped(detail, "      ") for detail in each.details)

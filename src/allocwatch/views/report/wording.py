@@ -8,10 +8,10 @@ from allocwatch.model.report import Culprit
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.summary.series import Stretch, Track
 from allocwatch.model.summary.summary import Blamed, Found, Overrun, Starved, Summary
+from allocwatch.views.incidents import HEADROOMS
 from allocwatch.views.names import MAX_NAMES, accused, by_workload, everyone, listed, marked, title
 from allocwatch.views.text import amount, cores, plain, size
 from allocwatch.views.times import duration, moment, same_day
-from allocwatch.views.verdict import HEADROOMS
 
 RESOURCE_NAMES: dict[Resource, str] = {
     "cpu": "CPU",
@@ -24,6 +24,7 @@ _UNITS: dict[Resource, str] = {"cpu": " cores", "pid": " tasks"}
 _MIN_TAKEN = 0.1
 _MIN_NAMED = 0.05
 NO_AUDIT = "No audit is in this recording. Run `allocwatch audit` on the node."
+NOTHING = "No kill, eviction, near miss, slowdown, harm or outage was seen."
 NO_WAITS = "Unknown: waits for a CPU were not measured."
 
 
@@ -32,7 +33,9 @@ def figure(resource: Resource, value: float | None) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
+    """A noun can go on with "at", as in "kill at an own limit"."""
+    word, at, rest = noun.partition(" at ")
+    return f"{count} {word}{'' if count == 1 else 'es' if word.endswith('s') else 's'}{at}{rest}"
 
 
 def when(summary: Summary, time: float) -> str:

@@ -8,7 +8,7 @@ from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.processes import Breakdown
-from allocwatch.views import processes
+from allocwatch.views import changes, evidence, processes
 from allocwatch.views.harms import describe_harm, together
 from allocwatch.views.names import title
 from allocwatch.views.processes import milliseconds
@@ -50,16 +50,25 @@ def detail(frame: Frame, who: ConsumerId, inside: Breakdown | str, width: int) -
         yield from wrap(told, width, style=BAD)
     for spell in (each for each in frame.report.slowdowns if each.who.key == who.key):
         yield from wrap(describe_spells([spell], past=False), width, style=WARN)
+    for found in (each for each in frame.report.evidence if each.who.key == who.key):
+        for text in (*evidence.inside(found), *changes.todo(found.changes)):
+            yield from wrap(text, width, style=WARN)
     yield from _use(consumer, width)
     yield from _stalls(consumer, width)
     yield from _delays(frame.report, consumer, width)
-    if consumer.cpu.containers:
-        yield line(styled("Containers", _HEADING), styled("  cores", DIM))
-        for name, used in sorted(consumer.cpu.containers.items(), key=lambda pair: -pair[1]):
-            yield styled(f"{cores(used):>7}  {plain(name)}")
+    yield from _containers(consumer)
     if consumer.kind != "other":
         yield from _processes(inside, width)
     yield from _victims(frame.report, consumer)
+
+
+def _containers(consumer: Consumer) -> Iterator[Content]:
+    cpu, memory = consumer.cpu.containers, consumer.memory.containers
+    if names := sorted(cpu | memory, key=lambda name: (-cpu.get(name, 0), -memory.get(name, 0))):
+        yield line(styled("Containers", _HEADING), styled("  cores, and memory held", DIM))
+    for name in names:
+        used = cpu.get(name, None if consumer.cpu.used is None else 0)
+        yield styled(f"{cores(used):>7}  {size(memory.get(name)):>7}  {plain(name)}")
 
 
 def _use(consumer: Consumer, width: int) -> Iterator[Content]:
@@ -75,8 +84,9 @@ def _use(consumer: Consumer, width: int) -> Iterator[Content]:
             )
             yield styled(_FIGURES.format(LABELS[resource], *figures), WARN if claim.overrun else "")
     if (memory := consumer.memory).used is not None:
+        tmpfs = f" (tmpfs {size(memory.tmpfs)})" * bool(memory.tmpfs)
         yield from wrap(
-            f"anonymous {size(memory.anon)}, cache {size(memory.cache)}, kernel "
+            f"anonymous {size(memory.anon)}{tmpfs}, cache {size(memory.cache)}, kernel "
             f"{size(memory.kernel)}; growth {growth_text(memory.growth_5m)} in 5 min, "
             f"{growth_text(memory.growth_60m)} in 60",
             width,

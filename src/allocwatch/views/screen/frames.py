@@ -7,11 +7,13 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
+from allocwatch.model.inside import Evidence
 from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.report import Consumer, Report, Share
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.summary.gravest import Cases
 from allocwatch.model.timeline import Timeline
 
 #: The row for the two daemon slices against the sum of their reservations.
@@ -38,6 +40,7 @@ class Frame(NamedTuple):
     #: Up to and with this report, the oldest first.
     trend: tuple[Point, ...]
     incidents: tuple[Incident, ...]
+    evidence: tuple[Evidence, ...]
     #: It brings an incident, or an overrun, harm or outage begins with it.
     eventful: bool
 
@@ -88,9 +91,11 @@ class Frames:
         trend: tuple[Point, ...] = ()
         incidents: tuple[Incident, ...] = ()
         episodes: set[object] = set()
+        cases = Cases()
         for number, report in enumerate(self._timeline.reports(self._samples)):
             trend = (*trend, _point(report))[-_MAX_POINTS:]
             incidents = (*incidents, *report.incidents)[-_MAX_INCIDENTS:]
+            cases.follow(report)
             known = episodes
             episodes = {
                 (each.pool, each.resource, each.verdict == "harm")
@@ -101,7 +106,8 @@ class Frames:
             episodes |= {outage.role for outage in report.outages}
             consumers = {consumer.key: consumer for consumer in report.consumers}
             eventful = bool(report.incidents or episodes - known)
-            if not self._add(Frame(number, report, consumers, trend, incidents, eventful)):
+            frame = Frame(number, report, consumers, trend, incidents, cases.finish(), eventful)
+            if not self._add(frame):
                 return
 
     def _add(self, frame: Frame) -> bool:

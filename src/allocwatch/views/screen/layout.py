@@ -136,7 +136,10 @@ class Layout:
         elif self.opened:
             lines = list(detail(frame, self.opened, self.inside, width))
         elif self.tab == "Incidents":
-            lines = [*pages.going_on(frame.report, width), *pages.incidents(frame.incidents, width)]
+            lines = [
+                *pages.going_on(frame.report, width),
+                *pages.incidents(frame.incidents, frame.evidence, width),
+            ]
         else:
             page = pages.audit if self.tab == "Audit" else pages.node_notes
             lines = list(page(frame.report, width))
@@ -178,6 +181,6 @@ def _latest(frame: Frame, width: int, height: int) -> list[Content]:
         return []
     if height < _TALL:
         # Left unwrapped, so that the cut shows.
-        return [next(pages.incidents(frame.incidents[-8:], 10 * width))]
-    lines = list(pages.incidents(frame.incidents[-8:], width))[: height // 6]
+        return [next(pages.incidents(frame.incidents[-8:], frame.evidence, 10 * width))]
+    lines = list(pages.incidents(frame.incidents[-8:], frame.evidence, width))[: height // 6]
     return [rule(styled(" Latest incidents ", BAD), BLANK, width), *lines]

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from textual.content import Content
 
+from allocwatch.model.inside import Evidence
 from allocwatch.model.report import Report
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.summary.stories import stories
-from allocwatch.views.incidents import describe_story
+from allocwatch.views.incidents import describe_story, evidence_in
 from allocwatch.views.screen.styles import (
     ACCENT,
     BAD,
@@ -20,7 +21,7 @@ from allocwatch.views.screen.styles import (
     styled,
     wrap,
 )
-from allocwatch.views.stream import machine_lines, notes
+from allocwatch.views.stream import insides, machine_lines, notes
 from allocwatch.views.text import plain
 from allocwatch.views.verdict import troubles, verdict
 
@@ -66,14 +67,18 @@ def going_on(report: Report, width: int) -> Iterator[Content]:
     for since, told, todo in troubles(report):
         yield from wrap(told, width, styled(f"> {clock(since)} ", BAD), BOLD)
         yield from wrap(f"Do: {todo}", width, " " * 11)
+    for text in insides(report):
+        yield from wrap(text, width, " " * 11)
 
 
-def incidents(seen: Sequence[Incident], width: int) -> Iterator[Content]:
+def incidents(
+    seen: Sequence[Incident], evidence: Sequence[Evidence], width: int
+) -> Iterator[Content]:
     """One story for each, the gravest first and among equals the newest."""
     if not seen:
         yield styled("No OOM kill or eviction has been seen since watching began.", DIM)
     for story in stories(seen):
-        headline, *details = describe_story(story)
+        headline, *details = describe_story(story, evidence=evidence_in(evidence, story))
         yield from wrap(
             headline,
             width,

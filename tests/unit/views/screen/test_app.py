@@ -153,7 +153,7 @@ async def test_enter_reads_processes_only_while_the_consumer_is_open():
         assert asked == []
         await user.press("enter")
         await user.sees("1.50      1Mi   250     ?        ?  make x2 in main")
-        assert "1.77  main" in user.text
+        assert "1.77        ?  main" in user.text
         assert (
             "UID uid-batch\nkubelet.service runs 4.6 times slower: "
             "it waits 180 ms/s for a CPU behind" in user.text
