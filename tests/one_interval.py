@@ -1,9 +1,9 @@
 """One interval, judged as if it had gone on for a minute."""
 
 from allocwatch.model.judging.judge import Judge
-from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.judging.suspects import Suspects
 from allocwatch.model.measuring.measurement import measure
+from allocwatch.model.thresholds import STARVED_AFTER
 
 
 def report(previous, current, starved_after=STARVED_AFTER):

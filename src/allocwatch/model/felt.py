@@ -8,6 +8,7 @@ from msgspec import Struct, structs
 
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import Positive
+from allocwatch.model.thresholds import MIN_SHARE, MOST
 
 #: The gravest first. Each has a module in judging/causes/, and a row in views/causes.py.
 Cause = Literal["memory", "disk", "cpu", "steal", "irq", "throttled", "own_memory_limit"]
@@ -23,8 +24,6 @@ Field = Literal[
     "MemoryMax",
 ]
 
-#: A contributor with a smaller share is not listed, and less blame names nobody.
-MIN_SHARE = 0.1
 #: One that hardly ran has no ratio to speak of.
 MAX_FACTOR = 1000
 _MAX_BEHIND = 20
@@ -99,7 +98,7 @@ class Felt(Struct, frozen=True, kw_only=True):
             factor=factor_of(self.own, lost),
             cause=cause,
             at=self.at.get(cause),
-            saturated=2 * self.saturated >= lost,
+            saturated=self.saturated >= MOST * lost,
         )
 
 
@@ -151,7 +150,7 @@ def slowed_by(spells: Iterable[Spell], over: Container[str]) -> list[Spell]:
         return sum(h.seconds for h in holders if h.group not in over or h.group == spell.who.group)
 
     waiting = (each for each in spells if each.slowdown.cause == "cpu")
-    return [each for each in waiting if 2 * otherwise(each) <= each.felt.lost["cpu"]]
+    return [each for each in waiting if otherwise(each) <= MOST * each.felt.lost["cpu"]]
 
 
 def factor_of(own: float, lost: float) -> float:
@@ -178,13 +177,15 @@ def together(parts: Sequence[Felt]) -> Felt:
 
 def by_workload(holders: Iterable[Behind]) -> tuple[Behind, ...]:
     groups: dict[tuple[Cause, str], list[Behind]] = defaultdict(list)
-    holders = list(holders)
     # A pod goes by its UID until its name is known.
-    latest = {each.key: each for each in holders}
-    for each in holders:
-        groups[each.cause, latest[each.key].group].append(each)
+    keyed = [(each.key, each) for each in holders]
+    latest = dict(keyed)
+    for key, each in keyed:
+        groups[each.cause, latest[key].group].append(each)
     joined = (
-        structs.replace(
+        same[0]
+        if len(same) == 1
+        else structs.replace(
             latest[same[-1].key],
             cause=cause,
             seconds=sum(each.seconds for each in same),

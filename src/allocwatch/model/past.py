@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from allocwatch.model.samples.merging import merged
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thresholds import PAST_SECONDS, USUAL_SECONDS
 
 #: Who filled the memory is looked for over an hour, against the five minutes before that.
-LOOKBACK_SECONDS = 3900
+LOOKBACK_SECONDS = PAST_SECONDS + USUAL_SECONDS
 #: Only so much of it counts interval by interval.
 _WHOLE_SECONDS = 120
 #: The rest counts at the moments that `Growth` keeps for its long windows.

@@ -12,7 +12,6 @@ from msgspec import Struct, field, structs
 from allocwatch.model.budgets.kubelet import RESERVATIONS
 from allocwatch.model.budgets.node import RESOURCES, Filesystem
 from allocwatch.model.felt import Spell
-from allocwatch.model.judging.courses import BEGINS_SAMPLES
 from allocwatch.model.judging.harm import with_harms
 from allocwatch.model.judging.judge import Judge
 from allocwatch.model.judging.slowdowns import worst_first
@@ -30,6 +29,7 @@ from allocwatch.model.report import (
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.merging import merged
 from allocwatch.model.samples.sample import Count, Memory, Sample
+from allocwatch.model.thresholds import BEGINS_SAMPLES
 from allocwatch.model.totals.episodes import Episode
 from allocwatch.model.totals.ledger import Ledger
 

@@ -8,7 +8,6 @@ from allocwatch.model.evidence.inquiry import Inquiry
 from allocwatch.model.felt import Felt
 from allocwatch.model.judging.incidents import Explainer, Moment
 from allocwatch.model.judging.judge import Judge
-from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.judging.suspects import Suspects
 from allocwatch.model.judging.trend import Trends
 from allocwatch.model.measuring.growth import Growth
@@ -18,6 +17,7 @@ from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.incident import Incident, Suspect
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.thinning import ThinnedSample
+from allocwatch.model.thresholds import PAST_SECONDS, STARVED_AFTER, USUAL_SECONDS
 from allocwatch.model.totals.ledger import Ledger, advance
 
 
@@ -88,8 +88,8 @@ def _with_growth(plain: Report, growth: Growth) -> Report:
             return consumer
         memory = structs.replace(
             consumer.memory,
-            growth_5m=growth.gained(key, used, 300),
-            growth_60m=growth.gained(key, used, 3600),
+            growth_5m=growth.gained(key, used, USUAL_SECONDS),
+            growth_60m=growth.gained(key, used, PAST_SECONDS),
         )
         return structs.replace(consumer, memory=memory)
 

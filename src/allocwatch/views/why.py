@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from allocwatch.model.felt import CAUSES, Spell
 from allocwatch.model.inside import Evidence, evidence_of
-from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.summary.happenings import overlapping, subject
 from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour
 from allocwatch.model.summary.lost_time_tally import MIN_SECONDS
 from allocwatch.model.summary.stories import stories
+from allocwatch.model.thresholds import STARVED_AFTER
 from allocwatch.views import advice, changes, incidents, slowdowns
 from allocwatch.views.causes import WORDS
 from allocwatch.views.evidence import inside

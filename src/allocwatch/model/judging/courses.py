@@ -6,10 +6,8 @@ from typing import Generic, TypeVar
 
 from allocwatch.model.judging.rule import is_slowed
 from allocwatch.model.report import Report
+from allocwatch.model.thresholds import BEGINS_SAMPLES, BEGINS_SECONDS, ENDS_SECONDS
 
-#: It begins after two samples and about 3 s. Samples end on 100 ms edges.
-BEGINS_SAMPLES, _BEGINS_SECONDS = 2, 2.85
-ENDS_SECONDS = 10
 K = TypeVar("K")
 
 
@@ -60,5 +58,5 @@ class Courses(Generic[K]):
         course.samples, course.lull = course.samples + 1, 0
         if not (course.begun or is_slowed(course.own, course.lost, self._least * course.lasted)):
             return False
-        course.begun = course.samples >= BEGINS_SAMPLES and course.lasted >= _BEGINS_SECONDS
+        course.begun = course.samples >= BEGINS_SAMPLES and course.lasted >= BEGINS_SECONDS
         return True

@@ -7,11 +7,8 @@ from collections.abc import Iterator
 from allocwatch.model.felt import Change
 from allocwatch.model.judging.rule import Case, Interval
 from allocwatch.model.report import Consumer, Culprit
+from allocwatch.model.thresholds import LIMIT_MARGIN, NOTICEABLE
 
-#: The slowdown to aim for.
-_TARGET = 1.2
-#: A limit is enforced every 100 ms, and so must cover more than the mean.
-_LIMIT_MARGIN = 2
 _CONTAINER_ID = re.compile("[0-9a-f]{12}")
 
 
@@ -77,11 +74,11 @@ def own_limit(case: Case) -> Iterator[Change]:
     who, (needed, floor) = case.victim, _needed(case)
     limits, cores = case.interval.sample.consumers[who.key].cpu_limits, who.cpu.containers
     if not limits:
-        yield from _limit(who, _LIMIT_MARGIN * max(needed, who.cpu.request or 0), floor=True)
+        yield from _limit(who, LIMIT_MARGIN * max(needed, who.cpu.request or 0), floor=True)
         return
     nearest = max(limits, key=lambda name: cores.get(name, 0) / limits[name])
     needed *= cores.get(nearest, 0) / (sum(cores.values()) or 1)
-    value = _rounded(_LIMIT_MARGIN * max(needed, limits[nearest]))
+    value = _rounded(LIMIT_MARGIN * max(needed, limits[nearest]))
     yield Change(
         target=who.bare(),
         container=nearest,
@@ -96,6 +93,6 @@ def limit_for_neighbour(case: Case, culprit: Culprit) -> Iterator[Change]:
     """The wait behind it shrinks with the time for which it holds a CPU."""
     holder = case.interval.consumers.get(culprit.key)
     # A limit on the kubelet or the runtime would take the node down.
-    if holder and holder.slice != "kube" and (used := holder.cpu.used) and case.factor > _TARGET:
-        cores = used * (_TARGET - 1) / (case.factor - 1)
+    if holder and holder.slice != "kube" and (used := holder.cpu.used) and case.factor > NOTICEABLE:
+        cores = used * (NOTICEABLE - 1) / (case.factor - 1)
         yield from (each for each in _limit(holder, cores) if each.value < used)

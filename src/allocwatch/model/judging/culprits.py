@@ -5,13 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from allocwatch.model.felt import MIN_SHARE
-from allocwatch.model.judging.courses import ENDS_SECONDS
 from allocwatch.model.judging.rule import Share
 from allocwatch.model.report import Contributor, Culprit
+from allocwatch.model.thresholds import ENDS_SECONDS, MIN_SHARE, SLOWED
 
-#: A name is replaced or withdrawn only when the evidence against it is this many times stronger.
-_CLEARLY = 1.5
 _MAX_CONTRIBUTORS = 10
 _MAX_TALLIES = 200
 
@@ -100,5 +97,5 @@ class Evidence:
 def _unless_close(amounts: dict[str, float], present: str) -> str:
     """The largest, unless somebody is named at present and is nearly as large."""
     largest = max(amounts, key=amounts.__getitem__)
-    close = present in amounts and amounts[present] * _CLEARLY >= amounts[largest]
+    close = present in amounts and amounts[present] * SLOWED >= amounts[largest]
     return present if present and close else largest

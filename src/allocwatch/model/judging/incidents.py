@@ -7,21 +7,22 @@ from typing import NamedTuple
 from msgspec import structs
 
 from allocwatch.model.judging.suspects import Suspects, excess_of, first_suspect, held_by
-from allocwatch.model.measuring.growth import NOISE, Growth
+from allocwatch.model.measuring.growth import Growth
 from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Consumer, MemoryClaim, Report
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Context, Incident, MemorySuspect, Suspect
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thresholds import (
+    BRIEF_SECONDS,
+    ENDS_SECONDS,
+    HORIZON_SECONDS,
+    KILL_LAG_SECONDS,
+    LOW,
+    NOISE,
+)
 
 _MAX_SUSPECTS = 3
-#: An incident arrives up to this long after its first kill, which later samples already show.
-_INCIDENT_LAG_SECONDS = 2
-_STORY_SECONDS = 30
-#: An eviction's status can come long after the pod has gone.
-_EVICTION_LAG_SECONDS = 600
-#: Room is only an estimate, so less of it than this part of the limit needs no explaining.
-_MIN_UNSEEN = 0.05
 
 
 class Moment(NamedTuple):
@@ -56,11 +57,9 @@ class Explainer:
         recent.append(moment)
         self._low = moment if report.machine.headroom.low else self._low
         # A late sample can have read memory after a kill that the next one reports.
-        while len(recent) > 2 and not (
-            0 <= report.time - recent[1].read_by < _INCIDENT_LAG_SECONDS
-        ):
+        while len(recent) > 2 and not (0 <= report.time - recent[1].read_by < KILL_LAG_SECONDS):
             recent.popleft()
-        held = {uid: s for uid, s in self._storage.items() if clock - s[1] < _EVICTION_LAG_SECONDS}
+        held = {uid: s for uid, s in self._storage.items() if clock - s[1] < HORIZON_SECONDS}
         for usage in sample.consumers.values():
             if used := usage.storage:
                 old = held.get(uid := usage.who.uid)
@@ -72,7 +71,7 @@ class Explainer:
         before = next((s for s in reversed(self._recent) if s.read_by <= incident.time), None)
         # The kubelet reports an eviction once the pod has gone, and its memory with it.
         if incident.kind == "eviction" and (low := self._low):
-            lately = 0 <= incident.time - low.report.time < _EVICTION_LAG_SECONDS
+            lately = 0 <= incident.time - low.report.time < HORIZON_SECONDS
             before = low if lately and _shows_the_cause(low.report, incident) else before
         limit = None
         if before and _shows_the_cause(before.report, incident):
@@ -110,7 +109,7 @@ class Explainer:
     def _in_story(self, incident: Incident, limit: Limit | None) -> Incident:
         now, suspect = incident.time, incident.suspect
         killed = {who.group for victim in incident.victims if (who := victim.who)}
-        self._stories = {k: s for k, s in self._stories.items() if now - s.latest <= _STORY_SECONDS}
+        self._stories = {k: s for k, s in self._stories.items() if now - s.latest <= BRIEF_SECONDS}
         where = incident.scope or (limit and limit.name)
         key = where if where in ("node", "kubepods") else incident.cgroup or frozenset(killed)
         story = self._stories.get(key)
@@ -178,11 +177,15 @@ def _unseen(
     scale = min(1, limit.room / (sum(gains.values()) or 1))
     unseen = {key: gain * scale for key, gain in gains.items()}
     rest = limit.room - sum(unseen.values())
-    if rest < _MIN_UNSEEN * limit.size:
+    # Room is only an estimate, so a little of it needs no explaining.
+    if rest < LOW * limit.size:
         return unseen
     # The dead show no gain. One of them took it if it was growing, or asked for the last page.
     asker = incident.trigger and incident.trigger.who
-    growth = {key: before.growth.gained(key, members[key].memory.used or 0, 10) for key in killed}
+    growth = {
+        key: before.growth.gained(key, members[key].memory.used or 0, ENDS_SECONDS)
+        for key in killed
+    }
     growing = [key for key in sorted(killed) if growth[key] >= NOISE]
     if asker and asker.key in (growing or killed):
         return unseen | {asker.key: rest}

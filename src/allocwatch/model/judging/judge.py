@@ -5,18 +5,15 @@ import math
 from msgspec import structs
 
 from allocwatch.model.felt import Felt, Spell
-from allocwatch.model.judging.courses import ENDS_SECONDS
+from allocwatch.model.judging import shortage
 from allocwatch.model.judging.harm import Harms, with_harms
-from allocwatch.model.judging.rule import MIN_LOST, Interval, is_slowed
+from allocwatch.model.judging.rule import Interval, is_slowed
 from allocwatch.model.judging.slowdowns import Spells, Times, spell_of, times_of, worst_first
 from allocwatch.model.judging.suspects import Suspects
-from allocwatch.model.measuring.limits import Limit, shared_limits
 from allocwatch.model.measuring.unloaded import UnloadedLatency
 from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
-
-#: How fast an earlier peak of use is forgotten, so that a start-up is not taken for a need.
-_PEAK_SECONDS = 60
+from allocwatch.model.thresholds import BRIEF_SECONDS
 
 
 class Judge:
@@ -24,8 +21,7 @@ class Judge:
         self._starved_after, self._suspects = starved_after, suspects
         self._unloaded = UnloadedLatency()
         self._unhindered: dict[str, float] = {}
-        self._shortage: Limit | None = None
-        self._since_shortage = 0.0
+        self._shortage: shortage.Shortage | None = None
         self._times: dict[str, Times] = {}
         self.break_off()
 
@@ -36,14 +32,14 @@ class Judge:
     def measure(self, report: Report, sample: Sample) -> Report:
         """The report with everyone's slowdown in this one interval."""
         report = self._with_unloaded(report, sample)
-        shortage = self._short_at(report, sample)
-        interval = Interval(report, sample, self._suspects, shortage, self._unhindered)
+        self._shortage = shortage.follow(self._shortage, report, sample)
+        interval = Interval(report, sample, self._suspects, self._shortage, self._unhindered)
         self._times = {
             key: times_of(interval, each)
             for key, each in interval.consumers.items()
             if each.kind != "other"
         }
-        self._unhindered = self._unhindered_now(math.exp(-report.interval / _PEAK_SECONDS))
+        self._unhindered = self._unhindered_now(math.exp(-report.interval / BRIEF_SECONDS))
         consumers = tuple(
             structs.replace(each, slowdown=found)
             if (times := self._times.get(key)) and (found := times.slowdown)
@@ -76,23 +72,10 @@ class Judge:
         return structs.replace(report, machine=structs.replace(report.machine, disks=disks))
 
     def _unhindered_now(self, kept: float) -> dict[str, float]:
+        """An earlier peak fades, so that a start-up is not taken for a need."""
         found = {}
         for key, each in self._times.items():
             found[key] = before = self._unhindered.get(key, 0)
             if not is_slowed(each.own, each.lost):
                 found[key] = max(before * kept, each.victim.cpu.used or 0)
         return found
-
-    def _short_at(self, report: Report, sample: Sample) -> Limit | None:
-        """It outlasts its signs: waits are reported late, and what was evicted is read again."""
-        pressed = (report.machine.memory_pressure or 0) >= MIN_LOST
-        stalled = [c for c in report.consumers if (c.stalls.memory or 0) >= MIN_LOST]
-        for limit in shared_limits(sample):
-            killed = any(each.scope == limit.name for each in report.incidents)
-            if killed or (limit.tight and (pressed or any(map(limit.covers, stalled)))):
-                self._shortage, self._since_shortage = limit, 0
-                return limit
-        if self._since_shortage >= ENDS_SECONDS:
-            self._shortage = None
-        self._since_shortage += report.interval
-        return self._shortage

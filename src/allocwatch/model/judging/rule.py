@@ -12,19 +12,13 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
 
 from allocwatch.model.felt import Cause, Change
+from allocwatch.model.judging.shortage import Shortage
 from allocwatch.model.judging.suspects import Suspects
 from allocwatch.model.measuring.attribution import split
-from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Consumer, Culprit, Report
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.thresholds import MIN_LOST, MOST, SLOWED
 
-SLOWED = 1.5
-#: Seconds per second. Whoever loses less has too little to do for a ratio to be steady.
-MIN_LOST = 0.02
-#: Seconds lost per second from which a slowdown can be a harm.
-STARVED_AFTER = 0.1
-#: What is this busy has no time to spare.
-FULL = 0.9
 T = TypeVar("T")
 
 
@@ -40,7 +34,7 @@ def above_entitlement(used: Mapping[str, float], due: Mapping[str, float]) -> di
     at any size.
     """
     beyond = sum(max(0, use - due.get(key, 0)) for key, use in used.items())
-    parts = split(sum(used.values()) - beyond / 2, used, due).parts
+    parts = split(sum(used.values()) - MOST * beyond, used, due).parts
     return {key: part / used[key] for key, part in parts.items()}
 
 
@@ -51,8 +45,7 @@ class Interval:
     report: Report
     sample: Sample
     suspects: Suspects
-    #: The limit at which memory is short, or just was.
-    shortage: Limit | None
+    shortage: Shortage | None
     #: By key: the cores that it lately used while nothing slowed it.
     unhindered: Mapping[str, float]
     _answers: dict[object, Any] = field(default_factory=dict)
@@ -68,8 +61,13 @@ class Interval:
         answer: T = self._answers[key]
         return answer
 
+    @property
+    def short_at(self) -> str | None:
+        """The limit at which memory is short, or just was."""
+        return self.shortage.limit.name if self.shortage else None
+
     def short_of_memory(self, consumer: Consumer) -> bool:
-        return self.shortage is not None and self.shortage.covers(consumer)
+        return self.shortage is not None and consumer.key in self.shortage.casualties
 
 
 class Loss(NamedTuple):

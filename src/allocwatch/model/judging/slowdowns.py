@@ -17,8 +17,9 @@ from allocwatch.model.felt import (
 )
 from allocwatch.model.judging.causes import RULES
 from allocwatch.model.judging.courses import Courses
-from allocwatch.model.judging.rule import FULL, MIN_LOST, Case, Interval, Loss, is_slowed
+from allocwatch.model.judging.rule import Case, Interval, Loss, is_slowed
 from allocwatch.model.report import Consumer, Report
+from allocwatch.model.thresholds import FULL, MIN_LOST
 
 
 class Times(NamedTuple):
@@ -118,7 +119,7 @@ class Spells:
     def __init__(self) -> None:
         self._courses = Courses[str](MIN_LOST)
         #: By key: the intervals that no report has told of yet, and what the last one told.
-        self._untold: dict[str, list[Felt]] = {}
+        self._untold: dict[str, list[Times]] = {}
         self._told: dict[str, Spell] = {}
 
     def follow(self, report: Report, times: Mapping[str, Times]) -> tuple[Spell, ...]:
@@ -126,12 +127,13 @@ class Spells:
         untold, told = self._untold, self._told
         self._untold, self._told = {}, {}
         for key, course in self._courses.follow(report, rates).items():
-            felts = untold.get(key, []) if course.samples > 1 or course.lull else []
-            felts += [times[key].felt()] if key in times else []
+            held = untold.get(key, []) if course.samples > 1 or course.lull else []
+            held += [times[key]] if key in times else []
             if course.begun and not course.lull:
-                self._told[key] = spell_of(times[key], course.since, together(felts))
+                felt = together([each.felt() for each in held])
+                self._told[key] = spell_of(times[key], course.since, felt)
                 continue
-            self._untold[key] = felts
+            self._untold[key] = held
             if course.begun:
                 self._told[key] = structs.replace(told[key], lull=course.lull)
         return worst_first(self._told.values())

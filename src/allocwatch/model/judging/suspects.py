@@ -5,24 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from allocwatch.model.felt import MIN_SHARE
-from allocwatch.model.measuring.growth import NOISE, WINDOWS, Growth
+from allocwatch.model.measuring.growth import Growth
 from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.sample import Sample
-
-#: The growth that tipped a limit is the last fiftieth of it, or as much as there was.
-_LAST_PART = 0.02
-#: Less than this part of a limit tips nothing: sizes drift by as much.
-_DRIFT = 0.001
-#: Growth in that time counts with the growth before it, up to this many times as much. So a small
-#: newcomer does not hide a long leak, and a large pod's drift does not stand for its start.
-_MAX_CREDIT = 10
-#: Growing back to a level of the last five minutes, as after a restart or a collection, is none.
-HIGH_WATER_SECONDS = 300
-#: With less past than that, a suspect must hold this much of all that is above requests.
-_NEARLY_ALL = 0.75
+from allocwatch.model.thresholds import (
+    DRIFT,
+    ENDS_SECONDS,
+    FULL,
+    LAST_PART,
+    MIN_SHARE,
+    MOST,
+    NOISE,
+    PAST_SECONDS,
+    USUAL_SECONDS,
+)
 
 
 class Weighed(NamedTuple):
@@ -58,7 +56,7 @@ class Suspects:
         self._growth = Growth()
         self._clock = self._first = first.monotonic
         #: The collector saw more of this run than is at hand, and may have judged otherwise.
-        self._is_cut = first.since is not None or first.time - first.started > WINDOWS[0]
+        self._is_cut = first.since is not None or first.time - first.started > ENDS_SECONDS
         #: The workload of each pod that has one.
         self._workloads: dict[str, str] = {}
         #: By key: when it was killed for its own growth, and what it held just after.
@@ -66,10 +64,10 @@ class Suspects:
 
     def add(self, sample: Sample) -> None:
         clock = sample.monotonic
-        if clock // HIGH_WATER_SECONDS != self._clock // HIGH_WATER_SECONDS:
+        if clock // USUAL_SECONDS != self._clock // USUAL_SECONDS:
             known = {key for _, held in self._growth.moments() for key in held}
             self._workloads = {key: each for key, each in self._workloads.items() if key in known}
-            self._killed = {k: e for k, e in self._killed.items() if clock - e[0] < WINDOWS[-1]}
+            self._killed = {k: e for k, e in self._killed.items() if clock - e[0] < PAST_SECONDS}
         self._clock = clock
         held = {}
         for key, usage in sample.consumers.items():
@@ -112,37 +110,40 @@ class Suspects:
             grown = {group: each[place] for group, each in gains.items() if each[place] >= NOISE}
             recent = {g: min(n, holdings[g].excess) for g, n in grown.items() if holdings[g].excess}
             everyones, tipping = sum(grown.values()), sum(recent.values()) + unknown
-            enough = ages[place] >= WINDOWS[0] and tipping >= _LAST_PART * limit.size
+            enough = ages[place] >= ENDS_SECONDS and tipping >= LAST_PART * limit.size
             if enough or ages[place] >= within:
                 break
         weighed, in_doubt = [], self._is_cut
-        if tipping >= max(_DRIFT * limit.size, MIN_SHARE * everyones):
+        if tipping >= max(DRIFT * limit.size, MIN_SHARE * everyones):
             for group, gain in recent.items():
                 holding, most = holdings[group], max(gains[group])
                 seconds = min(
                     a for a, g in zip(ages, gains[group], strict=True) if g >= most - NOISE
                 )
-                weight = min(holding.excess, most, _MAX_CREDIT * gain)
+                # Earlier growth counts too, within bounds. So a small newcomer does not hide a long
+                # leak, and a large pod's drift does not stand for its start.
+                weight = min(holding.excess, most, gain / MIN_SHARE)
                 weighed.append((weight, _suspect(holding, most, seconds)))
         elif within == math.inf:
             in_doubt = True
-            large = (
-                h for h in holdings.values() if h.excess >= max(NOISE, _LAST_PART * limit.size)
-            )
+            large = (h for h in holdings.values() if h.excess >= max(NOISE, LAST_PART * limit.size))
             weighed = [(each.excess, _suspect(each, each.excess)) for each in large]
         total = sum(weight for weight, _ in weighed) + unknown
         weighed.sort(key=lambda entry: -entry[0])
-        if weighed and in_doubt and now - self._first < HIGH_WATER_SECONDS:
+        if weighed and in_doubt and now - self._first < USUAL_SECONDS:
             # Any of the large ones may be who grew just before.
             theirs = holdings[weighed[0][1].group].excess
-            if theirs < _NEARLY_ALL * sum(each.excess for each in holdings.values()):
+            if theirs < FULL * sum(each.excess for each in holdings.values()):
                 return []
         return [Weighed(suspect, weight / total) for weight, suspect in weighed]
 
     def _gains(
         self, holdings: Mapping[str, _Holding], moments: Sequence[tuple[float, Mapping[str, float]]]
     ) -> dict[str, list[float]]:
-        """By group, for those that grew: how far it is above its high water as of each moment."""
+        """By group, for those that grew: how far it is above its high water as of each moment.
+
+        Growing back to a usual level, as after a restart or a collection, is no growth.
+        """
         keys: dict[str, list[str]] = defaultdict(list)
         for key, group in self._workloads.items():
             keys[group].append(key)
@@ -152,7 +153,7 @@ class Suspects:
             levels = [(at, sum([self._level(k, at, held) for k in own])) for at, held in moments]
             if any(holding.held - level >= NOISE for _, level in levels):
                 gains[group] = [
-                    holding.held - max(n for t, n in levels if 0 <= at - t <= HIGH_WATER_SECONDS)
+                    holding.held - max(n for t, n in levels if 0 <= at - t <= USUAL_SECONDS)
                     for at, _ in levels
                 ]
         return gains
@@ -202,4 +203,4 @@ def _suspect(holding: _Holding, bytes_: float, seconds: float | None = None) -> 
 def first_suspect(weighed: Sequence[Weighed]) -> MemorySuspect | None:
     """Weak evidence names nobody: most of it is nobody's, or it is spread over many."""
     known = sum(each.share for each in weighed)
-    return weighed[0].suspect if 2 * known >= 1 and weighed[0].share >= MIN_SHARE else None
+    return weighed[0].suspect if known >= MOST and weighed[0].share >= MIN_SHARE else None

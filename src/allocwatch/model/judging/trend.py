@@ -6,16 +6,16 @@ from typing import get_args
 
 from msgspec import structs
 
-from allocwatch.model.judging.suspects import HIGH_WATER_SECONDS, Suspects, first_suspect
+from allocwatch.model.judging.suspects import Suspects, first_suspect
 from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Headroom, Report, RunningOut, Trend, Until
-
-#: Headroom must have fallen in each third of this time. One pod's start is a single step.
-_WINDOW_SECONDS = 45
-_PARTS = 3
-_HORIZON_SECONDS = 600
-#: A pod that starts up also takes memory steadily, so only a trend this near its end is alarming.
-_NEAR_SECONDS = 120
+from allocwatch.model.thresholds import (
+    HORIZON_SECONDS,
+    NEAR_SECONDS,
+    TREND_PARTS,
+    TREND_SECONDS,
+    USUAL_SECONDS,
+)
 
 
 class Trends:
@@ -27,7 +27,7 @@ class Trends:
         """The report with its trend, and with a suspect if it has one or its headroom is low."""
         headroom, points = report.machine.headroom, self._points
         points.append((clock, headroom))
-        while len(points) > _PARTS + 1 and clock - points[1][0] >= _WINDOW_SECONDS:
+        while len(points) > TREND_PARTS + 1 and clock - points[1][0] >= TREND_SECONDS:
             points.popleft()
         trends = filter(None, map(self._trend, get_args(Until)))
         trend = min(trends, key=lambda each: each.seconds_left, default=None)
@@ -41,12 +41,12 @@ class Trends:
                 report,
                 [each for each in report.consumers if limit.covers(each)],
                 limit,
-                within=_WINDOW_SECONDS / _PARTS if trend else HIGH_WATER_SECONDS,
+                within=TREND_SECONDS / TREND_PARTS if trend else USUAL_SECONDS,
                 ahead=trend.bytes_per_second * trend.seconds_left if trend else 0,
             )
             suspect = first_suspect(weighed)
         near = None
-        if until and ((trend and trend.seconds_left < _NEAR_SECONDS) or (headroom.low and suspect)):
+        if until and ((trend and trend.seconds_left < NEAR_SECONDS) or (headroom.low and suspect)):
             left, seconds = (
                 max(0, getattr(headroom, until)),
                 max(0, trend.seconds_left) if trend else None,
@@ -58,14 +58,17 @@ class Trends:
         return structs.replace(report, machine=machine)
 
     def _trend(self, until: Until) -> Trend | None:
+        """It must have fallen in each part of the time. One pod's start is a single step."""
         points = self._points
-        if len(points) <= _PARTS or points[-1][0] - points[0][0] < _WINDOW_SECONDS:
+        if len(points) <= TREND_PARTS or points[-1][0] - points[0][0] < TREND_SECONDS:
             return None
-        marks = (points[round(part * (len(points) - 1) / _PARTS)] for part in range(_PARTS + 1))
+        marks = (
+            points[round(part * (len(points) - 1) / TREND_PARTS)] for part in range(TREND_PARTS + 1)
+        )
         left = [(clock, getattr(headroom, until)) for clock, headroom in marks]
         if any(figure is None for _, figure in left):
             return None
         rate = min((a[1] - b[1]) / (b[0] - a[0]) for a, b in pairwise(left))
-        if rate <= 0 or (seconds := left[-1][1] / rate) > _HORIZON_SECONDS:
+        if rate <= 0 or (seconds := left[-1][1] / rate) > HORIZON_SECONDS:
             return None
         return Trend(until=until, bytes_per_second=round(rate), seconds_left=round(seconds, 1))

@@ -6,11 +6,16 @@ from msgspec import Struct
 
 from allocwatch.model.report import Consumer
 from allocwatch.model.samples.incident import Suspect
+from allocwatch.model.thresholds import (
+    BRIEF_SECONDS,
+    ENDS_SECONDS,
+    NOISE,
+    PAST_SECONDS,
+    USUAL_SECONDS,
+)
 
-WINDOWS = (10, 60, 300, 3600)
+WINDOWS = (ENDS_SECONDS, 2 * BRIEF_SECONDS, USUAL_SECONDS, PAST_SECONDS)
 _POINTS_PER_WINDOW = 10
-#: Less growth than this names nobody.
-NOISE = 4 * 2**20
 
 _Point = tuple[float, Mapping[str, float]]
 
@@ -51,7 +56,7 @@ class Growth(Struct, frozen=True):
             (c, key, used, gain)
             for c in consumers
             if (used := c.memory.used) and c.kind != "other"
-            if (gain := self.gained(key := c.key, used, 300)) >= NOISE
+            if (gain := self.gained(key := c.key, used, USUAL_SECONDS)) >= NOISE
         ]
         for window in WINDOWS[:-1]:
             gains = [

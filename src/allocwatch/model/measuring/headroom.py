@@ -6,10 +6,7 @@ from allocwatch.model.budgets import eviction
 from allocwatch.model.budgets.eviction import MEMORY, PODS_MEMORY, Margin, Observed
 from allocwatch.model.report import Headroom
 from allocwatch.model.samples.sample import Memory, Sample
-
-_LOW = 0.05
-#: A process touches memory no faster on a larger machine, so there a twentieth is plenty.
-_PLENTY = 2 * 2**30
+from allocwatch.model.thresholds import LOW, PLENTY
 
 
 def _pods(sample: Sample) -> Memory | None:
@@ -57,7 +54,7 @@ def memory_headroom(sample: Sample) -> Headroom:
         kubepods_limit=left.get("kubepods_limit"),
         machine=left.get("machine"),
         first=first,
-        low=capacity is not None and left[first] < min(_LOW * capacity, _PLENTY),
+        low=capacity is not None and left[first] < min(LOW * capacity, PLENTY),
     )
 
 

@@ -4,9 +4,7 @@ from typing import NamedTuple
 
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId, Slice
 from allocwatch.model.samples.sample import Sample
-
-#: With less room than this, programs and their files can be pushing each other out.
-_TIGHT = 0.1
+from allocwatch.model.thresholds import FULL
 
 
 class Limit(NamedTuple):
@@ -19,7 +17,8 @@ class Limit(NamedTuple):
 
     @property
     def tight(self) -> bool:
-        return self.room < _TIGHT * self.size
+        """Programs and their files can be pushing each other out."""
+        return self.room < (1 - FULL) * self.size
 
     def covers(self, who: ConsumerId) -> bool:
         return who.slice in self.slices

@@ -1,28 +1,37 @@
 """How long a disk takes for a request when there is no queue."""
 
 import math
+from typing import NamedTuple
 
 from allocwatch.model.samples.sample import Disk
+from allocwatch.model.thresholds import MOST, USUAL_SECONDS
 
-#: With so few requests in flight on average, one seldom meets another.
-_LIGHT = 0.5
-#: Older intervals fade. Loaded ones do not count, so a long load does not become the norm.
-_MEMORY_SECONDS = 600
+
+class _Lightest(NamedTuple):
+    #: The fewest requests in flight that an interval had on average, but at least `MOST`.
+    depth: float = math.inf
+    #: Of the intervals that came near that: their seconds, and the mean logarithm of the latency.
+    seconds: float = 0
+    mean: float = 0
 
 
 class UnloadedLatency:
-    """The geometric mean of each disk's light intervals, so that a few slow ones weigh little."""
+    """The geometric mean of each disk's lightest intervals, so that a few slow ones weigh little.
+
+    Older ones fade, but not while it is loaded, so a long load does not become the norm.
+    """
 
     def __init__(self) -> None:
-        #: By name: the seconds that were seen, and the mean logarithm.
-        self._seen: dict[str, tuple[float, float]] = {}
+        self._disks: dict[str, _Lightest] = {}
 
     def follow(self, name: str, disk: Disk, seconds: float) -> float | None:
-        """None until the disk has been seen under a light load."""
-        seen, mean = self._seen.get(name, (0, 0))
-        if disk.completed.operations and 0 < disk.queued_us <= _LIGHT * seconds * 1e6:
-            seen = min(seen, _MEMORY_SECONDS) + seconds
+        """None while the disk has been neither mostly idle, nor under a much lighter load."""
+        least, seen, mean = self._disks.get(name, _Lightest())
+        depth = disk.queued_us / 1e6 / seconds
+        idle, heavier = min(depth or least, least) <= MOST, MOST * depth > least
+        if depth and disk.completed.operations and (depth <= MOST if idle else not heavier):
+            seen = 0 if max(depth, MOST) < MOST * least else min(seen, USUAL_SECONDS)
             latency = disk.queued_us / 1e6 / disk.completed.operations
-            mean += (math.log(latency) - mean) * seconds / seen
-            self._seen[name] = seen, mean
-        return float(f"{math.exp(mean):.2g}") if seen else None
+            mean += (math.log(latency) - mean) * seconds / (seen := seen + seconds)
+            self._disks[name] = _Lightest(max(MOST, min(depth, least)), seen, mean)
+        return float(f"{math.exp(mean):.2g}") if seen and (idle or heavier) else None

@@ -12,6 +12,7 @@ from allocwatch.model.report import Harm, Report
 from allocwatch.model.summary.stories import Story, stories
 from allocwatch.model.summary.summarizer import episode_gravity, led_to
 from allocwatch.model.summary.summary import HarmSpan, Overrun, Summary
+from allocwatch.model.thresholds import BRIEF_SECONDS, MOST
 
 #: The gravest first. A `shared-kill` is at a limit that many share, or of a daemon.
 Kind = Literal[
@@ -28,8 +29,6 @@ Kind = Literal[
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 Tone = Literal["harm", "near-miss", "slowed", "over", "unknown", "ok"]
-#: Harms this close to each other, or to a kill that follows, are told together.
-_NEAR_SECONDS = 30
 T = TypeVar("T", HarmSpan, Spell)
 
 
@@ -183,7 +182,7 @@ def overlapping(spans: Sequence[T], key: Callable[[T], Hashable]) -> Iterator[li
     groups: dict[Hashable, tuple[list[T], float]] = {}
     for span in sorted(spans, key=lambda each: each.start):
         group, end = groups.get(key(span), ([], 0))
-        if group and span.start > end + _NEAR_SECONDS:
+        if group and span.start > end + BRIEF_SECONDS:
             yield group
             group = []
         group.append(span)
@@ -195,7 +194,7 @@ def _is_harm(spell: Spell, harms: Sequence[HarmSpan]) -> bool:
     """Harms cover most of it, and tell of it."""
     theirs = (harm for harm in harms if harm.victim.key == spell.who.key)
     shared = (min(spell.end, h.start + h.length) - max(spell.start, h.start) for h in theirs)
-    return 2 * sum(seconds for seconds in shared if seconds > 0) >= spell.length
+    return sum(seconds for seconds in shared if seconds > 0) >= MOST * spell.length
 
 
 def _ended_in(harms: Sequence[HarmSpan], story: Story) -> bool:
@@ -204,6 +203,6 @@ def _ended_in(harms: Sequence[HarmSpan], story: Story) -> bool:
         harm.cause == "memory"
         and bool(story.first.shared or suspect)
         and start <= story.incidents[-1].time
-        and story.first.time <= end + _NEAR_SECONDS
+        and story.first.time <= end + BRIEF_SECONDS
         and (not harm.culprit or (suspect is not None and harm.culprit.group == suspect.group))
     )

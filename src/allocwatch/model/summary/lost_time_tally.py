@@ -8,7 +8,7 @@ from msgspec import structs
 from allocwatch.model.errors import UserError
 from allocwatch.model.felt import Felt, Slowdown, Spell, largest, together
 from allocwatch.model.inside import Evidence, evidence_of
-from allocwatch.model.judging.courses import BEGINS_SAMPLES, Courses
+from allocwatch.model.judging.courses import Courses
 from allocwatch.model.report import Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
@@ -21,6 +21,7 @@ from allocwatch.model.summary.near_misses import NearMisses
 from allocwatch.model.summary.summary import HarmSpan, NearMiss
 from allocwatch.model.summary.troubles import Troubles
 from allocwatch.model.thinning import ThinnedSample
+from allocwatch.model.thresholds import BEGINS_SAMPLES, MOST, NOTICEABLE
 from allocwatch.model.timeline import Timeline
 
 #: The name in the JSON, and the field of `Stalls`.
@@ -33,8 +34,6 @@ _MAX_PODS, _MAX_NAMES = 100, 5000
 #: Less time than this is rounding.
 MIN_SECONDS = 0.05
 _MIN_GAP_SECONDS = 2
-#: A queue multiplies a delay, so less than a slowdown can be felt. Less than this is not.
-_NOTICEABLE = 1.2
 
 
 class LostTimeTally:
@@ -184,13 +183,13 @@ class _Tally:
             "killed": incidents,
             "harmed": harms,
             "slowed": spells,
-            "delayed": slowdown.factor >= _NOTICEABLE,
+            "delayed": slowdown.factor >= NOTICEABLE,
             "nothing-measured": unmeasured or unseen,
         }
         # A brief one, as when it started, says little of what it needs.
         most = max((each.felt.all_lost for each in spells), default=0)
         changes = [
-            c for each in spells if 2 * each.felt.all_lost >= most for c in each.felt.changes
+            c for each in spells if each.felt.all_lost >= MOST * most for c in each.felt.changes
         ]
         changes += [change for harm in harms for change in harm.changes]
         hurt, matches = self._hurt.finish(), self._target.matches

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 from msgspec import structs
 
 from allocwatch.model.felt import Spell
-from allocwatch.model.judging.courses import ENDS_SECONDS
 from allocwatch.model.report import Report
 from allocwatch.model.summary.summary import HarmSpan, OutageSpan
+from allocwatch.model.thresholds import ENDS_SECONDS
 
 _OUTAGE_STATES = ("restarted", "down", "restarting")
 

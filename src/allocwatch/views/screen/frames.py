@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.inside import Evidence
-from allocwatch.model.judging.rule import STARVED_AFTER
 from allocwatch.model.report import Consumer, Report, Share
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.summary.gravest import Cases
+from allocwatch.model.thresholds import STARVED_AFTER
 from allocwatch.model.timeline import Timeline
 
 #: The row for the two daemon slices against the sum of their reservations.

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from allocwatch.model.felt import Change
 from allocwatch.model.judging import cpu_changes
 from allocwatch.model.judging.rule import (
-    FULL,
-    MIN_LOST,
     Case,
     Interval,
     Loss,
@@ -19,10 +17,7 @@ from allocwatch.model.judging.rule import (
 )
 from allocwatch.model.measuring.taken import lost_to_takers
 from allocwatch.model.report import Consumer, Culprit
-
-#: Some bursts are in order: the kubelet's, the runtime's and the kernel's, who work for others,
-#: and a pod's that fits in Allocatable and alone would slow nobody. Only this long accuses them.
-_PATIENCE_SECONDS = 30
+from allocwatch.model.thresholds import BRIEF_SECONDS, FULL, MOST
 
 
 def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
@@ -41,7 +36,7 @@ def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
     if interval.shortage:
         holders = _holders(interval, victim)
         on_memory = sum(share for who, share, _ in holders if _is_casualty(interval, who))
-        yield Loss("memory", behind * on_memory, interval.shortage.name)
+        yield Loss("memory", behind * on_memory, interval.short_at)
     yield Loss("cpu", behind * max(0, 1 - on_memory))
 
 
@@ -72,9 +67,8 @@ def _works_for_others(holder: Consumer) -> bool:
 
 def _is_casualty(interval: Interval, holder: Consumer) -> bool:
     """Memory comes first: whoever spins in reclaim is not why the CPU is full."""
-    stalled = holder.stalls.memory
-    reclaims = stalled is None or stalled >= MIN_LOST or _works_for_others(holder)
-    return reclaims and interval.short_of_memory(holder)
+    under_it = interval.shortage is not None and interval.shortage.limit.covers(holder)
+    return interval.short_of_memory(holder) or (under_it and _works_for_others(holder))
 
 
 def _shares(case: Case) -> Iterator[Share]:
@@ -84,6 +78,8 @@ def _shares(case: Case) -> Iterator[Share]:
     rest = 1 - sum(share for who, share, _ in holders if _is_casualty(interval, who))
     for holder, share, replicas in holders:
         if rest > 0 and not _is_casualty(interval, holder):
+            # Some bursts are in order: of those who work for others, and of a pod that fits in
+            # Allocatable and alone would slow nobody.
             mild = has_room and not is_slowed(case.own, case.loss.rate * share / rest)
             patient = _works_for_others(holder) or (holder.kind == "pod" and mild)
             yield Share(
@@ -91,7 +87,7 @@ def _shares(case: Case) -> Iterator[Share]:
                 share / rest,
                 interval.once(_above).get(holder.group, 0) * (_beyond(holder) > 0 or replicas),
                 pods=interval.once(_pods)[holder.group] if replicas else 1,
-                patience=_PATIENCE_SECONDS * patient,
+                patience=BRIEF_SECONDS * patient,
             )
 
 
@@ -133,7 +129,7 @@ def _changes(case: Case, culprit: Culprit | None) -> Iterator[Change]:
     if culprit:
         yield from cpu_changes.limit_for_neighbour(case, culprit)
     # A request is a weight among pods, and does nothing against a daemon.
-    elif case.victim.kind == "pod" and _behind_daemons(case) < 0.5:
+    elif case.victim.kind == "pod" and _behind_daemons(case) < MOST:
         yield from cpu_changes.request(case)
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from allocwatch.model.judging.rule import (
     Case,
@@ -14,44 +15,48 @@ from allocwatch.model.judging.rule import (
 )
 from allocwatch.model.report import Consumer, DiskReport
 from allocwatch.model.samples.sample import DiskLoad
-
-#: A disk is contended when a request takes this many times as long as it does unloaded.
-_CONTENDED = 2
-#: A seek of a spinning disk. It stands in for a disk that was never seen unloaded.
-_SLOWEST_SECONDS = 0.01
-#: A busy disk that does less a second is broken or throttled: the smallest cloud disks do 75.
-_CRAWLING_LOAD = 30
-#: Cloud disks count about so many bytes as one more operation.
-_BYTES_PER_OPERATION = 128 * 1024
+from allocwatch.model.thresholds import (
+    BYTES_PER_OPERATION,
+    CRAWLING_LOAD,
+    SLOWED,
+    SLOWEST_REQUEST_SECONDS,
+)
 
 
 def _load(asked: DiskLoad) -> float:
-    return asked.operations + (asked.read + asked.written) / _BYTES_PER_OPERATION
+    return asked.operations + (asked.read + asked.written) / BYTES_PER_OPERATION
 
 
 def _crawls(disk: DiskReport) -> bool:
-    return disk.operations + disk.bytes / _BYTES_PER_OPERATION < _CRAWLING_LOAD * disk.busy
+    return disk.operations + disk.bytes / BYTES_PER_OPERATION < CRAWLING_LOAD * disk.busy
 
 
 def _excess(disk: DiskReport) -> float:
     """The fraction of a request's time that it would not take on the unloaded disk."""
     if not disk.latency:
         return float(_crawls(disk))
-    unloaded = disk.unloaded_latency or _SLOWEST_SECONDS
+    unloaded = disk.unloaded_latency or SLOWEST_REQUEST_SECONDS
     if _crawls(disk):
-        unloaded = min(unloaded, _SLOWEST_SECONDS)
-    return 1 - unloaded / disk.latency if disk.latency >= _CONTENDED * unloaded else 0
+        unloaded = min(unloaded, SLOWEST_REQUEST_SECONDS)
+    return 1 - unloaded / disk.latency if disk.latency >= SLOWED * unloaded else 0
 
 
-def _users(interval: Interval, name: str) -> list[tuple[Consumer | None, float, float]]:
-    """Each with its load, and the part of that which comes of a shortage of memory."""
-    users = []
+class _Load(NamedTuple):
+    all: float = 0
+    #: The part that comes of a shortage of memory.
+    paging: float = 0
+
+
+def _users(interval: Interval, name: str) -> dict[str, _Load]:
+    """By key, and under "" what is nobody's."""
+    users = {}
     for key, asked in interval.sample.machine.disks[name].loads.items():
-        who = interval.consumers[key] if key else None
+        who, load = interval.consumers.get(key), _load(asked)
         # Memory comes first. The kernel forgets most of what it evicted, so any read may be one.
         paging = who and (interval.short_of_memory(who) or _mostly_pages(who))
-        read = asked.read / (asked.read + asked.written or 1) if paging else 0
-        users.append((who, _load(asked), _load(asked) * read))
+        users[key] = _Load(
+            load, load * asked.read / (asked.read + asked.written or 1) * bool(paging)
+        )
     return users
 
 
@@ -59,14 +64,21 @@ def _mostly_pages(who: Consumer) -> bool:
     return (who.stalls.memory or 0) > (who.stalls.disk or 0)
 
 
+def _total(interval: Interval, name: str, critical: bool) -> _Load:
+    """Everyone's, or the kubelet's and the runtime's."""
+    users = interval.once(_users, name).items()
+    loads = [n for key, n in users if not critical or (key and interval.consumers[key].critical)]
+    return _Load(*map(sum, zip(*loads, strict=True)))
+
+
 def _split(interval: Interval, victim: Consumer, name: str) -> tuple[float, float]:
     """The fractions of its time on this disk that it lost to the disk, and to memory."""
-    disk, users = interval.report.machine.disks[name], interval.once(_users, name)
-    everyones = sum(load for _, load, _ in users) or 1
-    others = [(n, paging) for who, n, paging in users if not (who and is_own_side(victim, who))]
-    paged = sum(paging for _, paging in others) / everyones
-    behind = 1 if _crawls(disk) else sum(load for load, _ in others) / everyones
-    own_paging = next(paging / (load or 1) for who, load, paging in users if who is victim)
+    disk, mine = interval.report.machine.disks[name], interval.once(_users, name)[victim.key]
+    own_side = interval.once(_total, name, True) if victim.critical else mine
+    everyones = interval.once(_total, name, False)
+    paged = (everyones.paging - own_side.paging) / (everyones.all or 1)
+    behind = 1 if _crawls(disk) else 1 - own_side.all / (everyones.all or 1)
+    own_paging = mine.paging / (mine.all or 1)
     rest = (1 - own_paging) * _excess(disk)
     return rest * max(0, behind - paged), own_paging + rest * paged
 
@@ -85,15 +97,15 @@ def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
         here = left if latency is None else min(left, operations * latency)
         left -= here
         yield Loss("disk", here * to_disk, name)
-        yield Loss("memory", here * to_memory, interval.shortage and interval.shortage.name)
+        yield Loss("memory", here * to_memory, interval.short_at)
         yield Loss(None, here * max(0, 1 - to_disk - to_memory))
 
 
 def _above(interval: Interval, name: str) -> dict[str, float]:
     """By group. Nobody has a request for a disk."""
     loads = defaultdict[str, float](float)
-    for who, load, paging in interval.once(_users, name):
-        loads[who.group if who else ""] += load - paging
+    for key, load in interval.once(_users, name).items():
+        loads[key and interval.consumers[key].group] += load.all - load.paging
     crawls = _crawls(interval.report.machine.disks[name])
     return {} if crawls else above_entitlement(loads, {})
 
@@ -109,9 +121,10 @@ def _shares(case: Case) -> Iterator[Share]:
     if _crawls(interval.report.machine.disks[name]):
         return
     others = [
-        (who, load - paging)
-        for who, load, paging in interval.once(_users, name)
-        if load > paging and not (who and is_own_side(case.victim, who))
+        (who, load.all - load.paging)
+        for key, load in interval.once(_users, name).items()
+        for who in [interval.consumers.get(key)]
+        if load.all > load.paging and not (who and is_own_side(case.victim, who))
     ]
     theirs, above = sum(load for _, load in others), interval.once(_above, name)
     yield from (Share(who, n / theirs, above.get(who.group, 0)) for who, n in others if who)

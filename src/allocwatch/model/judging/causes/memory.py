@@ -10,7 +10,10 @@ from allocwatch.model.report import Consumer
 def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
     if stalled := victim.stalls.memory:
         # Just after a kill, the limit that was hit is no longer the one with the least room.
-        limits = (interval.shortage, *shared_limits(interval.sample))
+        limits = (
+            interval.shortage.limit if interval.shortage else None,
+            *shared_limits(interval.sample),
+        )
         at = next((each.name for each in limits if each and each.covers(victim)), None)
         yield Loss("memory", stalled, at)
 
@@ -29,7 +32,7 @@ def _who_filled(interval: Interval, name: str | None) -> list[Share] | None:
     limit = next((each for each in shared_limits(interval.sample) if each.name == name), None)
     if limit is None:
         return []
-    if interval.shortage and interval.shortage.name == name and not limit.tight:
+    if interval.short_at == name and not limit.tight:
         # Whoever filled it has just died or let go.
         return None
     members = [each for each in interval.report.consumers if limit.covers(each)]

@@ -1,0 +1,56 @@
+"""Every tuned number of the rule. docs/reference/thresholds.md says where each is used.
+
+Ratios hold at any size. A figure in seconds or bytes comes with the reason why it does too.
+"""
+
+#: So many times as long is clearly longer: for a consumer, a disk's request, or evidence.
+SLOWED = 1.5
+#: A queue multiplies a delay, so less than that can be felt. Less than this is not.
+NOTICEABLE = 1.2
+#: A smaller share is not listed, and less blame or growth names nobody.
+MIN_SHARE = 0.1
+#: Where two accounts compete, the larger part decides.
+MOST = 0.5
+#: A thread, a budget or a limit that is this full has nothing to spare.
+FULL = 0.9
+
+#: Seconds lost per second: how long users wait does not depend on the node's size. With less, a
+#: consumer has too little to do for a ratio to be steady.
+MIN_LOST = 0.02
+#: The same, from which a slowdown can be a harm.
+STARVED_AFTER = 0.1
+
+#: What lasts begins after two samples and about 3 s. Samples end on 100 ms edges.
+BEGINS_SAMPLES, BEGINS_SECONDS = 2, 2.85
+#: It ends after so long without it, and evidence fades as fast.
+ENDS_SECONDS = 10
+#: A pod's start or a restart is over in this time. What is no further apart is one story.
+BRIEF_SECONDS = 30
+#: A level of so long ago is still a consumer's usual one.
+USUAL_SECONDS = 300
+#: How far back anything counts.
+PAST_SECONDS = 3600
+#: A trend is steady over so many seconds, in each of so many parts, and ends within the third.
+TREND_SECONDS, TREND_PARTS, HORIZON_SECONDS = 45, 3, 600
+#: A pod that starts up also takes memory steadily, so only a trend this near its end is alarming.
+NEAR_SECONDS = 120
+#: The collector reports a kill up to this long after it.
+KILL_LAG_SECONDS = 2
+
+#: Parts of a memory limit. Less room is low; the growth that tips it is the last of it; and
+#: sizes drift by the third.
+LOW, LAST_PART, DRIFT = 0.05, 0.02, 0.001
+#: A process touches memory no faster on a larger machine, so so many bytes are never low.
+PLENTY = 2 * 2**30
+#: The kernel charges memory in batches for each CPU, so a smaller change is none.
+NOISE = 4 * 2**20
+
+#: A seek of a spinning disk. It stands in for a disk that was never seen unloaded.
+SLOWEST_REQUEST_SECONDS = 0.01
+#: A busy disk that does less a second is broken or throttled: the smallest cloud disks do 75.
+CRAWLING_LOAD = 30
+#: Cloud disks count about so many bytes as one more operation.
+BYTES_PER_OPERATION = 128 * 1024
+
+#: A CPU limit is enforced every 100 ms, and so must be this many times the mean use.
+LIMIT_MARGIN = 2
