@@ -13,9 +13,9 @@ _CONTAINER_ID = re.compile("[0-9a-f]{12}")
 
 
 def _needed(case: Case) -> tuple[float, bool]:
-    """Cores, and whether that is only a floor. One that is saturated uses less than it needs."""
+    """Cores, and whether that is only a floor. One that is slowed can use less than it needs."""
     used = case.victim.cpu.used or 0
-    before = case.interval.unhindered.get(case.victim.key, 0) if case.saturated else 0
+    before = case.interval.unhindered.get(case.victim.key, 0)
     return max(used, before), case.saturated and before <= used
 
 
