@@ -22,7 +22,9 @@ _NOUNS = {
     "limits.memory": "a memory request and limit of",
     "sizeLimit": "a sizeLimit of",
 }
-_IN_BYTES = ("requests.memory", "limits.memory", "sizeLimit", "MemoryMax")
+#: Nothing that is measured tells a leak from a job that has begun its work.
+_CAPS = ("limits.memory", "sizeLimit", "MemoryMax")
+_IN_BYTES = ("requests.memory", *_CAPS)
 
 
 def quantity(change: Change) -> str:
@@ -83,19 +85,20 @@ def describe(change: Change) -> str:
         workload_title(change.target),
         "at least " * change.floor + "at most " * change.ceiling + quantity(change),
     )
+    unless = ", unless its growth is intended" * (change.field in _CAPS)
     brief = change.floor and change.field in _IN_BYTES
     basis = " That is a floor: it was seen healthy for under an hour." * brief
     basis += " That is all the room in systemReserved." * change.ceiling
     if change.target.kind == "daemon":
         room = "" if change.fits else " That does not fit in systemReserved, so raise that too."
-        return f"set {change.field}= to {value} in the unit of {who}.{basis}{room}"
+        return f"set {change.field}= to {value} in the unit of {who}{unless}.{basis}{room}"
     if change.container or change.volume:
         part = f"container {change.container}" if change.container else f"emptyDir {change.volume}"
         who = f"{plain(part)} of {who}"
     elif change.field in _IN_BYTES:
         who = f"each container of {who}"
     room = "" if change.fits else " That does not fit on this node beside the other requests."
-    return f"give {who} {_NOUNS[change.field]} {value}.{basis}{room}"
+    return f"give {who} {_NOUNS[change.field]} {value}{unless}.{basis}{room}"
 
 
 def todo(changes: Iterable[Change]) -> list[str]:

@@ -45,7 +45,7 @@ def _sentences(found: Evidence) -> Iterator[str]:
 
 def _memory(found: Evidence, memory: Holding) -> Iterator[str]:
     part = f"container {found.container}" if found.container else "it"
-    part += ", which has no memory limit," * memory.unlimited
+    part += ", which has no memory limit," * (memory.unlimited and not found.volume)
     course = f"held {size(memory.held)}"
     if memory.before is not None:
         course = f"grew from {size(memory.before)} to {size(memory.held)}"

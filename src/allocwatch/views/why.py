@@ -71,15 +71,28 @@ def verdict(found: LostTime) -> str:
     sentences = [f"{', and '.join(reasons)}."] if reasons else []
     if harms:
         sentences.append(f"{'It' if reasons else 'it'} was {harms}.")
+    if not (did := _deeds(found)):
+        return " ".join(sentences) or _little(found)
+    if kinds or harms:
+        return " ".join([*sentences, f"It {did}."])
+    return f"it {did}. For its own part, {' '.join(sentences) or _little(found)}"
+
+
+def _deeds(found: LostTime) -> str:
     names = listed(list(dict.fromkeys(workload_title(each, each.pods) for each in found.hurt)))
-    deeds = [f"hurt {names}"] * bool(names) + ["nearly used up the memory"] * bool(
-        found.near_misses
-    )
-    if did := " and ".join(deeds):
-        if not sentences:
-            return f"it {did}. For its own part, {_little(found)}"
-        sentences.append(f"It {did}.")
-    return " ".join(sentences) or _little(found)
+    deeds = [f"hurt {names}"] if names else []
+    if found.near_misses:
+        deeds.append("nearly used up the memory")
+    elif _stopped_early(found):
+        deeds.append("was using up the memory")
+    return " and ".join(deeds)
+
+
+def _stopped_early(found: LostTime) -> list[Evidence]:
+    """It was the suspect while memory fell, and nothing came of it."""
+    if found.near_misses or any(each.cause == "memory" for each in found.hurt):
+        return []
+    return [each for each in _own_evidence(found) if each.subject == "memory"]
 
 
 def _little(found: LostTime) -> str:
@@ -171,6 +184,8 @@ def _own_doing(found: LostTime) -> Iterator[str]:
     for near in found.near_misses[-_MAX_TOLD:]:
         yield f"{_when(found, near.end)} {' '.join(incidents.describe_near_miss(near))}"
     for each in _own_evidence(found)[-_MAX_TOLD:]:
+        if each in _stopped_early(found):
+            yield f"{_when(found, each.start)} Free memory was falling, and this is the suspect."
         yield from inside(each)
 
 

@@ -17,7 +17,8 @@ def change(field, workload="Deployment/api", **fields):
 def test_a_request_and_its_limit_are_one_sentence_and_one_command():
     both = [change(f"{kind}.memory", container="logship") for kind in ("requests", "limits")]
     assert todo(both) == [
-        "Do: give container logship of Deployment shop/api a memory request and limit of 48Mi.",
+        "Do: give container logship of Deployment shop/api a memory request and limit of 48Mi, "
+        "unless its growth is intended.",
         "  kubectl -n shop set resources deployment/api -c logship --requests=memory=48Mi "
         "--limits=memory=48Mi",
     ]

@@ -21,9 +21,7 @@ _CONTAINER_ID = re.compile("[0-9a-f]{12}")
 
 
 class Room(NamedTuple):
-    #: A pod's request, and its containers' names.
     request: int = 0
-    containers: tuple[str, ...] = ()
     #: What the other pods' requests leave of Allocatable, or other daemons of system-reserved.
     most: float = math.inf
 
@@ -40,8 +38,7 @@ def room_for(sample: Sample, key: str) -> Room:
     else:
         budget = node.system_reserved.memory
         taken = sum(each.memory.unreclaimable for each in others if each.memory)
-    names = tuple(name for name in usage.containers if not _CONTAINER_ID.fullmatch(name))
-    return Room(usage.requests.memory or 0, names, math.inf if budget is None else budget - taken)
+    return Room(usage.requests.memory or 0, math.inf if budget is None else budget - taken)
 
 
 def _rounded(size: float) -> int:
@@ -94,10 +91,11 @@ def _for_pod(found: Evidence, room: Room, need: int, floor: bool) -> Iterator[Ch
     """A limit above the request would let the leak take memory that the node has not set aside."""
     holding, container = found.memory, found.container
     assert holding
-    if container is not None and container not in room.containers:
+    names = [n for e in found.levels if (n := e.container) and not _CONTAINER_ID.fullmatch(n)]
+    if container is not None and container not in names:
         return
     # Its team may have a reason for a larger request, and only a lone container's is known.
-    present = room.request if len(room.containers) <= 1 else 0
+    present = room.request if len(names) <= 1 else 0
     fields: list[Field]
     if holding.before is not None:
         fields, value = ["requests.memory", "limits.memory"], max(_with_margin(need), present)

@@ -11,7 +11,7 @@ from allocwatch.model.judging.causes import HARM_CAUSES
 from allocwatch.model.report import Harm, Report
 from allocwatch.model.summary.stories import Story, stories
 from allocwatch.model.summary.summarizer import episode_gravity, led_to
-from allocwatch.model.summary.summary import HarmSpan, Overrun, Summary
+from allocwatch.model.summary.summary import HarmSpan, NearMiss, Overrun, Summary
 from allocwatch.model.thresholds import BRIEF_SECONDS, MOST
 
 #: The gravest first. A `shared-kill` is at a limit that many share, or of a daemon.
@@ -102,7 +102,7 @@ def outline(summary: Summary) -> Outline:
             gravest.setdefault((episode.pool, episode.resource), place)
     holds: dict[Tone, object] = {
         "harm": any(each.hurt for each in found),
-        "near-miss": summary.near_misses,
+        "near-miss": any(each.near_misses for each in found),
         "slowed": any(each.slowed for each in found),
         "over": gravest,
         "ok": any(budgets_known(summary)),
@@ -142,6 +142,7 @@ def _happenings(summary: Summary) -> tuple[Happening, ...]:
     ranked += [
         ((), Happening(kind="near-miss", start=each.start, end=each.end, near_misses=(place,)))
         for place, each in enumerate(summary.near_misses)
+        if not _did_harm(each, summary.harms)
     ]
     groups = list(overlapping(summary.harms, subject))
     for story in sorted(stories(summary.incidents), key=lambda each: each.first.time):
@@ -195,6 +196,17 @@ def _is_harm(spell: Spell, harms: Sequence[HarmSpan]) -> bool:
     theirs = (harm for harm in harms if harm.victim.key == spell.who.key)
     shared = (min(spell.end, h.start + h.length) - max(spell.start, h.start) for h in theirs)
     return sum(seconds for seconds in shared if seconds > 0) >= MOST * spell.length
+
+
+def _did_harm(near: NearMiss, harms: Sequence[HarmSpan]) -> bool:
+    """Then it was no miss, and the harm's story tells of it."""
+    return any(
+        harm.cause == "memory"
+        and harm.start <= near.end + BRIEF_SECONDS
+        and near.start <= harm.start + harm.length
+        and (not near.suspect or (harm.culprit and harm.culprit.group == near.suspect.group))
+        for harm in harms
+    )
 
 
 def _ended_in(harms: Sequence[HarmSpan], story: Story) -> bool:

@@ -241,6 +241,8 @@ class _Tally:
             *((who, who.cause, each.start, each.end) for each in spells for who in each.blamed[:1]),
             *((who, e.cause, e.time, e.time + e.seconds) for e in hurt for who in own),
             *((each.suspect, "memory", each.start, each.end) for each in near),
+            # A leak that was stopped early hurt nobody, and its figure is still of use.
+            *((e.who, e.subject, e.start, e.end) for e in cases if e.who in own and e.changes),
         ]
         found = {each.case: each for asked in named if (each := evidence_of(cases, *asked))}
         return tuple(sorted(found.values(), key=lambda each: each.start))

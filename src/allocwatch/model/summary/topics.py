@@ -117,6 +117,8 @@ def evidence_for(summary: Summary, happenings: Sequence[Happening]) -> int | Non
 
 
 def _topic(summary: Summary, outline: Outline, places: Sequence[int]) -> Topic:
+    # What did hurt leads its story, before a near miss.
+    places = sorted(places, key=lambda place: not outline.happenings[place].hurt)
     happenings = [outline.happenings[place] for place in places]
     evidence = evidence_for(summary, happenings)
     changes = [] if evidence is None else list(summary.evidence[evidence].changes)

@@ -118,8 +118,8 @@ def _block(summary: Summary, brief: Brief) -> Iterator[str]:
 
 
 def again(summary: Summary, others: Sequence[Told]) -> str:
-    """Kills are spelled out, since each has a victim of its own."""
-    kills = [each for each in others if each.happening.incidents][:_MAX_AGAIN]
+    """Kills and near misses are spelled out, since each is of its own kind or victim."""
+    kills = [e for e in others if e.happening.incidents or e.happening.near_misses][:_MAX_AGAIN]
     rest = sorted(each.time for each in others if each not in kills)
     parts = [f"{wording.when(summary, each.time)} {each.short}" for each in kills]
     if rest:

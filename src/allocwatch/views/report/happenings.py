@@ -1,9 +1,11 @@
 """Each story of a recording, in words."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
+from allocwatch.model.felt import Spell
 from allocwatch.model.inside import Evidence
 from allocwatch.model.summary.happenings import Happening, Outline
 from allocwatch.model.summary.stories import Story
@@ -12,9 +14,11 @@ from allocwatch.model.summary.topics import evidence_for
 from allocwatch.views import advice, changes, incidents, slowdowns
 from allocwatch.views.evidence import inside
 from allocwatch.views.harms import describe_harm, describe_outage
-from allocwatch.views.names import MAX_NAMES, everyone
+from allocwatch.views.names import MAX_NAMES, everyone, title
 from allocwatch.views.report import wording
 from allocwatch.views.times import duration
+
+_MAX_ALSO = 2
 
 
 class Told(NamedTuple):
@@ -101,7 +105,7 @@ def _harms(summary: Summary, happening: Happening, evidence: Evidence | None) ->
 
 def _slowdowns(summary: Summary, happening: Happening, evidence: Evidence | None) -> Told:
     spells = [summary.slowdowns[place] for place in happening.slowdowns]
-    told = slowdowns.describe_spells(spells)
+    told, first = slowdowns.describe_spells(spells), spells[0]
     todos = [
         changes.todo(spell.felt.changes) or [f"Do: {slowdowns.what_to_do(spell)}"]
         for spell in spells[:MAX_NAMES]
@@ -114,4 +118,20 @@ def _slowdowns(summary: Summary, happening: Happening, evidence: Evidence | None
             )
         if todo[0] not in details:
             details += todo
-    return Told(happening, spells[0].start, told, details, told, [], todos[0])
+    # Each of the costliest has a factor of its own.
+    others = {
+        each.who.group: each for each in reversed(spells) if each.who.group != first.who.group
+    }
+    ranked = [each for each in spells if others.get(each.who.group) is each]
+    short = slowdowns.describe_spells([first])
+    also = [_also_slowed(ranked)] if ranked else []
+    return Told(happening, first.start, told, details, short, also, todos[0])
+
+
+def _also_slowed(spells: Sequence[Spell]) -> str:
+    named = [
+        f"{title(who)} ran {slowdowns.times_slower(slowdown.factor, slowdown.saturated)}"
+        for who, slowdown in ((each.who, each.slowdown) for each in spells[:_MAX_ALSO])
+    ]
+    more = len(spells[_MAX_ALSO:])
+    return f"Also: {'; '.join(named + [f'and {more} more'] * bool(more))}."

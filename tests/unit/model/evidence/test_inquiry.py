@@ -67,6 +67,12 @@ def test_the_container_that_grew_is_named_and_not_the_largest():
     assert settings(found) == [("logship", "requests.memory", 48), ("logship", "limits.memory", 48)]
 
 
+def test_the_figure_stays_while_its_pod_is_deleted():
+    emptied = pod("shop/api", memory=memory(1))
+    found = concluded([*(api(server=100, logship=n) for n in LEAK), emptied])
+    assert settings(found)[-1] == ("logship", "limits.memory", 48)
+
+
 def test_where_no_container_makes_up_half_none_is_named():
     assert concluded([api(a=n, b=n, c=n) for n in LEAK]).container is None
 
