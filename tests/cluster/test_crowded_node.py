@@ -18,7 +18,7 @@ MAY_BE_EMPTY = {
     *("Agents in trouble", "Broken or not measured", "Lost data", "Pods with estimated requests"),
     *("Memory overrun by node", "Parts of the memory overrun", "Throttled by their own limit"),
     *("Hurt now", "Harms", "Starved, and by whom", "Kubelet and runtime outages"),
-    "Time until memory runs out",
+    *("Time until memory runs out", "Slowed now", "Times slower"),
 }
 
 
@@ -172,12 +172,14 @@ def test_each_oom_is_one_log_line_with_its_limit_and_victims(cluster, ooms):
 @pytest.mark.usefixtures("ooms")
 def test_each_victim_gets_an_event(cluster):
     def events():
-        selector = "--field-selector=source=allocwatch,reason=OOMKilled"
+        selector = "--field-selector=source=allocwatch,reason=OOMKilled,involvedObject.kind=Pod"
         found = cluster.api.get("events", "--all-namespaces", selector)["items"]
         return len(found) >= 2 and found
 
-    struck = [event["involvedObject"]["name"] for event in wait_for("two Events", events)]
-    assert sorted(struck) == ["cache", "leak"]
+    found = wait_for("two Events", events)
+    assert sorted(event["involvedObject"]["name"] for event in found) == ["cache", "leak"]
+    named = {each for event in found for each in re.findall(r"([\w-]+)/\w", event["message"])}
+    assert named == {"shop"}
     described = cluster.api.kubectl("describe", "pod", "cache", "--namespace=shop")
     assert re.search(r"OOM at the kubepods limit: killed dd \(pid \d+\) in shop/cache", described)
 

@@ -32,7 +32,7 @@ def test_nodes_lists_the_worst_first_and_says_why_one_is_silent(user):
         *(["hurt-0", "harm"], ["hung-0", "silent"], ["starting", "silent"], ["bare", "no-agent"]),
         *(["calm-0", "ok"], ["calm-1", "ok"]),
     ]
-    assert rows[0].endswith("800 ms/s waiting for a CPU, culprit Deployment batch/cruncher")
+    assert rows[0].endswith("slower, waiting for a CPU, culprit Deployment batch/cruncher")
     assert rows[1].endswith("no answer in 5 s")
     assert rows[2].endswith("its pod is Pending")
 

@@ -4,6 +4,7 @@ Values are in promtool's notation, one for each scrape, and scrapes are 30 s apa
 """
 
 import json
+import re
 from typing import NamedTuple
 
 MI, GI = 2**20, 2**30
@@ -11,6 +12,7 @@ SCRAPES = 160
 #: By the node's clock, which is far from promtool's.
 KILLED_AT = 1_800_000_000.123
 NO_SUSPECT = "No suspect can be named."
+NO_CULPRIT = "No culprit can be named."
 AWKWARD = 'system-serial\\x2dgetty.slice"} {{ 1 }}'
 
 
@@ -33,7 +35,9 @@ class Case(NamedTuple):
 def series(metric, values=1, node="n1", **labels):
     """As scraped, with the target's labels. A number is a constant."""
     target = {"job": "allocwatch", "instance": node, "namespace": "ops", "pod": f"agent-{node}"}
-    if metric != "up":
+    if metric.startswith("kube_"):
+        target["node"] = node
+    elif metric != "up":
         metric, target = f"allocwatch_{metric}", target | {"node": node}
     pairs = ",".join(f"{k}={json.dumps(v)}" for k, v in (target | labels).items() if v)
     return {
@@ -107,75 +111,53 @@ def suspect(who, scope, later=0, values=None):
 
 
 def kills():
-    def oom(text):
-        return on_node("NodeOOM", f"OOM on n1 {text}") | {"DaemonKilled": []}
-
-    def cache(ending):
-        return oom(f"at the limit that all pods share. Killed: shop/cache. {ending}")
-
-    victim, nobody = kill(pod("cache"), "kubepods"), cache(NO_SUSPECT)
-    for name, others, expected in (
-        ("its suspect", [suspect(pod("import"), "kubepods")], cache("Suspect: shop/import.")),
-        ("no suspect", [], nobody),
-        ("an earlier incident's suspect", [suspect(pod("old"), "kubepods", -60)], nobody),
-        ("a later eviction's suspect", [suspect(pod("else"), "unknown", 2)], nobody),
-        ("two agent pods", [kill(pod("cache"), "kubepods", pod="new")], nobody),
-    ):
-        yield Case(f"an OOM pages at its first scrape, with {name}", [victim, *others], expected, 1)
-    once = [kill(pod("cache"), "kubepods", values=f"_ _ {KILLED_AT} stale")]
-    yield Case("an OOM outlasts its agent", once, nobody, 4)
-    yield Case("an OOM resolves", once, {"NodeOOM": []}, 7)
-
-    victims = [
-        kill(who, "node", values=since(1, KILLED_AT + later))
-        for later, who in enumerate((pod("web"), pod("db"), daemon(AWKWARD)))
+    alerts = ("NodeOOM", "DaemonKilled", "KillAtUnknownLimit")
+    quiet = {name: [] for name in alerts}
+    harmless = [
+        *(kill(pod("leak"), scope) for scope in ("container", "pod")),
+        kill(pod("cache"), "unknown", "eviction"),
+        kill(daemon("session-*.scope"), "daemon"),
     ]
-    killed = f"Killed: shop/db, {AWKWARD}, shop/web. Suspect: {AWKWARD}."
-    yield Case(
-        "a daemon's leak that kills three is one page, and its name stays text",
-        [*victims, suspect(daemon(AWKWARD), "node", 2)],
-        oom(f"when the machine ran out of memory. {killed}"),
-        1,
-    )
-    yield Case(
-        "a userspace OOM daemon kills a pod",
-        [kill(pod("web"), "unknown", "userspace-oom")],
-        oom(f"by a userspace OOM daemon. Killed: shop/web. {NO_SUSPECT}"),
-        1,
-    )
-    yield Case(
-        "own limits, evictions, unknown limits and login sessions do not page",
-        [
-            *(kill(pod("leak"), scope) for scope in ("container", "pod", "unknown")),
-            kill(pod("cache"), "unknown", "eviction"),
-            kill(daemon("session-*.scope"), "daemon"),
-        ],
-        {"NodeOOM": [], "DaemonKilled": []},
-        2,
-    )
-    kubelet, was = daemon("kubelet.service", "kube"), "A process of kubelet.service was OOM-killed"
+    yield Case("own limits, evictions and login sessions", harmless, quiet, 2)
+    unknown = [kill(pod("web"), "unknown"), kill(pod("db"), "unknown")]
+    text = "OOM on n1 at a limit that is not known. Killed: shop/db, shop/web."
+    yield Case("a limit that is not known", unknown, quiet | on_node(alerts[2], text), 1)
+    yield Case("a limit that is not known, five minutes ago", unknown, quiet, 6)
+
+    def killed(name, ending):
+        text = f"On n1: A process of {name} was OOM-killed {ending}"
+        return Fired(text, {"node": "n1", "consumer": name})
+
+    kubelet, own = daemon("kubelet.service", "kube"), "at its own memory limit."
     for kind, scope, ending in (
-        ("oom", "daemon", "at its own memory limit."),
+        ("oom", "daemon", own),
         ("oom", "unknown", "at a limit that is not known."),
         ("userspace-oom", "unknown", "by a userspace OOM daemon."),
     ):
-        expected = on_node("DaemonKilled", f"On n1: {was} {ending}") | {"NodeOOM": []}
-        earlier = suspect(daemon("backup.service"), "slice", -60)
-        yield Case(
-            f"a daemon is killed: {kind}, {scope}",
-            [kill(kubelet, scope, kind), earlier],
-            expected,
-            1,
-        )
+        inputs = [kill(kubelet, scope, kind), suspect(daemon("backup.service"), "slice")]
+        expected = quiet | {"DaemonKilled": [killed("kubelet.service", ending)]}
+        yield Case(f"a daemon is killed: {kind}, {scope}", inputs, expected, 1)
+    later = kill(daemon(AWKWARD), "daemon", values=since(4, KILLED_AT + 180))
+    two = [kill(kubelet, "daemon"), later]
+    first, second = killed("kubelet.service", own), killed(AWKWARD, own)
+    yield Case("another daemon is another page", two, {"DaemonKilled": [first, second]}, 4)
+    yield Case("each ends by itself", two, {"DaemonKilled": [second]}, 6)
+    again = [kill(kubelet, "daemon", values=f"_ _ {KILLED_AT}+0x7 {KILLED_AT + 240}+0x160")]
+    yield Case("a crash loop stays one page", again, {"DaemonKilled": [first]}, 9)
+    last = [kill(kubelet, "daemon", values=f"_ _ {KILLED_AT} stale")]
+    yield Case("a daemon's kill outlasts its agent", last, {"DaemonKilled": [first]}, 4)
     shared = "was OOM-killed at a limit that daemons share."
     text = f"On n1: A process of kubelet.service {shared} A process of a.service {shared}"
+    inputs = [
+        kill(kubelet, "slice"),
+        kill(daemon("a.service"), "slice", values=since(1, KILLED_AT - 1)),
+        kill(daemon("earlier.service"), "slice", values=KILLED_AT - 90),
+        suspect(daemon("old.service"), "slice", values=KILLED_AT - 90),
+        suspect(daemon("backup.service"), "slice"),
+    ]
     yield Case(
-        "two daemons killed at their slice's limit are one page",
-        [
-            kill(kubelet, "slice"),
-            kill(daemon("a.service"), "slice", values=since(1, KILLED_AT - 1)),
-            suspect(daemon("backup.service"), "slice"),
-        ],
+        "daemons killed at their slice's limit are one page, with their own suspect",
+        inputs,
         on_node("DaemonKilled", f"{text} Suspect: backup.service."),
         1,
     )
@@ -190,112 +172,130 @@ def filler(name, values=200 * MI):
     return series("node_memory_suspect_bytes", values, suspect=called(who), reason="grew", **who)
 
 
-def harm(who, cause, values=0.8, **labels):
-    critical = str(who["slice"] == "kube").lower()
-    return series("consumer_harm_ratio", values, cause=cause, critical=critical, **who, **labels)
-
-
-def memory(left, pressure=None, what="machine", low=None):
-    """A node of 10Gi."""
+def harm(who, cause, values=0.8, factor=9, how="waiting for a CPU", **labels):
+    labels |= who | {"cause": cause, "critical": str(who["slice"] == "kube").lower()}
+    if isinstance(values, str):
+        factor = re.sub(r"(?<![x+\d.])[\d.]+", str(factor), values)
     return [
-        *agent(),
-        series("node_memory_low", low or int(isinstance(left, int) and left < 512 * MI)),
-        series("node_memory_capacity_bytes", 10 * GI),
-        series("node_memory_headroom_bytes", left, until=what),
-        series("node_memory_headroom_bytes", 5 * GI, until="kubepods_limit"),
-        *([] if pressure is None else [series("node_memory_pressure_ratio", pressure)]),
+        series("consumer_harm_ratio", values, **labels),
+        series("consumer_harm_factor", factor, how=how, **labels),
     ]
 
 
-def running_out(text):
-    return on_node("MemoryRunningOut", f"n1 {text}")
+def episode(state, values, began="A", **labels):
+    return series("node_memory_episode_left_bytes", values, since=began, state=state, **labels)
+
+
+def victim(who, values=None, began="A", scope="kubepods", **labels):
+    metric, values = "node_memory_episode_kill_timestamp_seconds", values or since(1, KILLED_AT)
+    return series(metric, values, since=began, scope=scope, **who, **labels)
+
+
+def running_out(text, began="A"):
+    return on_node("MemoryRunningOut", f"n1 {text}", since=began)
+
+
+def oom(text, began="A", **labels):
+    return on_node("NodeOOM", f"OOM on n1 {text}", since=began, **labels)
+
+
+def node_oom():
+    def cache(ending):
+        return oom(f"at the limit that all pods share. Killed: shop/cache. {ending}")
+
+    for name, labels, ending in (
+        ("its suspect", {"suspect": "shop/import"}, "Suspect: shop/import."),
+        ("no suspect", {}, NO_SUSPECT),
+        (
+            "a suspect that has gone",
+            {"suspect": "shop/import", "gone": "true"},
+            "Suspect: shop/import, which has gone.",
+        ),
+    ):
+        inputs = [victim(pod("cache"), **labels), victim(pod("cache"), pod="new", **labels)]
+        yield Case(f"an OOM pages at its first scrape, with {name}", inputs, cache(ending), 1)
+    once = [victim(pod("cache"), f"_ _ {KILLED_AT} stale")]
+    yield Case("an OOM outlasts its agent", once, cache(NO_SUSPECT), 4)
+    yield Case("but not for ever", once, {"NodeOOM": []}, 7)
+    yield Case("an OOM ends with its episode", [*agent(), *once], {"NodeOOM": []}, 1.5)
+    three = [
+        victim(who, scope="node", suspect=AWKWARD) for who in (pod("w"), pod("d"), daemon(AWKWARD))
+    ]
+    killed = f"Killed: shop/d, {AWKWARD}, shop/w. Suspect: {AWKWARD}."
+    expected = oom(f"when the machine ran out of memory. {killed}")
+    yield Case("three victims are one page, and a name stays text", three, expected, 1)
+    expected = oom(f"by a userspace OOM daemon. Killed: shop/web. {NO_SUSPECT}")
+    yield Case("a userspace OOM daemon", [victim(pod("web"), scope="unknown")], expected, 1)
 
 
 def memory_running_out():
-    def said(ending):
-        stalls = "tasks stalled on it for 30% of the last 2 minutes"
-        return running_out(f"has 256MiB of memory left; {stalls}. {ending}")
-
-    tight, quiet = memory(256 * MI, 0.3), {"MemoryRunningOut": []}
-    named = said("Suspect: shop/leak.")
-    yield Case("a suspect", [*tight, filler("leak")], named, 3)
-    yield Case("a suspect and a restart", restarted([*tight, filler("leak")], 1), named, 2)
-    yield Case("a squeeze is not yet two minutes old", tight, quiet, 1.5)
-    yield Case("no suspect", tight, said(NO_SUSPECT), 3)
-    cleared = [*tight, filler("web", until(2.5, GI))]
-    yield Case("a suspect that the agent has dropped", cleared, said(NO_SUSPECT), 3)
+    quiet, left = {"MemoryRunningOut": []}, "has 256MiB of memory left"
+    tight = [*agent(), episode("running-out", 256 * MI, suspect="shop/leak")]
+    named = running_out(f"{left}. Suspect: shop/leak.")
+    yield Case("a suspect, and two agent pods", restarted(tight, 1), named, 2)
+    unnamed = [*agent(), episode("running-out", 256 * MI)]
+    yield Case("no suspect", unnamed, running_out(f"{left}. {NO_SUSPECT}"), 1)
+    thrashing = [
+        series("node_memory_pressure_ratio", 0.3),
+        *harm(daemon("kubelet.service", "kube"), "memory"),
+    ]
+    stalls = "tasks stalled on it for 30% of the last 2 minutes. kubelet.service stalls on memory"
+    expected = running_out(f"{left}; {stalls}. Suspect: shop/leak.")
+    yield Case("the kubelet thrashes", [*tight, *thrashing], expected, 1)
+    falling = series("node_memory_left_seconds", 40, until="eviction")
+    expected = running_out(f"{left} before eviction, enough for 40 s. Suspect: shop/leak.")
+    yield Case("eviction is near", [*tight, falling], expected, 1)
     flaky = [
-        series("node_memory_capacity_bytes", turns(10 * GI, None)),
-        series("node_memory_headroom_bytes", turns(256 * MI, None), until="machine"),
-        series("node_memory_pressure_ratio", turns(0.3, None)),
-        series("node_memory_low", turns(1, None)),
+        series("up", turns(1, 0)),
+        series("info", turns(1, None)),
+        episode("running-out", turns(256 * MI, None), suspect="shop/leak"),
     ]
-    yield Case("scrapes that fail", flaky, said(NO_SUSPECT), 2.5)
-    yield Case("full without pressure", memory(64 * MI, 0.01), quiet, 20)
-    yield Case("pressure with room", memory(3 * GI, 0.9), quiet, 20)
-    yield Case("no PSI, full and level", memory(256 * MI), quiet, 20)
-    cached = [
-        *memory(0, what="eviction"),
-        series("node_memory_headroom_bytes", GI, until="machine"),
-    ]
-    yield Case("no PSI, full of cache", cached, quiet, 20)
-    for name, left, figure in (
-        ("all but gone", 64 * MI, "64MiB"),
-        ("falling", until(4, 512 * MI, -32 * MI), "256MiB"),
-    ):
-        expected = running_out(f"has {figure} of memory left. {NO_SUSPECT}")
-        yield Case(f"no PSI, {name}", memory(left, low=1), expected, 4)
-    kubelet = harm(daemon("kubelet.service", "kube"), "memory", culprit="shop/leak")
-    text = "has 1GiB of memory left. kubelet.service stalls on memory. Suspect: shop/leak."
-    yield Case("the kubelet thrashes", [*memory(GI), kubelet], running_out(text), 2)
+    yield Case("scrapes that fail", flaky, named, 1)
+    brief = [*agent(), episode("running-out", f"{GI} stale"), episode("easing", since(0.5, GI))]
+    yield Case("a pod takes its memory for one scrape", brief, quiet, 1)
 
 
 def one_leak():
-    """2620Mi go in 140 s. The agent has a trend from the scrape at 30 s, and the kill is at 150."""
-    left = " ".join(str(n * MI) for n in (2620, 2063, 1505, 948, 390))
+    """It runs out from 30 s on and kills at 150 s. Its pod goes at minute 4."""
+    leaker = {"suspect": "shop/leak"}
     leak = [
-        *memory(f"{left} {2 * GI}+0x160", 0),
-        series("node_memory_headroom_bytes", GI, until="eviction"),
+        episode("running-out", f"_ {2063 * MI}-{558 * MI}x3 stale", **leaker),
         series("node_memory_left_seconds", "_ 111 81 51 21 stale", until="machine"),
-        filler("leak", f"_ {GI}+0x3 stale"),
     ]
-    quiet = {"NodeOOM": [], "NodeSilentWhileFilling": []}
+    after = [
+        episode("easing", f"_x5 {GI}+0x2 stale", **leaker),
+        episode("over", f"_x8 {2 * GI}+0x1 stale", gone="true", **leaker),
+        victim(pod("cache"), f"_x5 {KILLED_AT}+0x2 stale", **leaker),
+        victim(pod("cache"), f"_x8 {KILLED_AT}+0x1 stale", gone="true", **leaker),
+    ]
+    whole = [*agent(), *leak, *after]
+    quiet = {"MemoryRunningOut": [], "NodeOOM": [], "NodeSilentWhileFilling": []}
     warned = running_out("has 1.47GiB of memory left, enough for 81 s. Suspect: shop/leak.")
-    yield Case("a fast leak pages 80 s before the kill", leak, warned | quiet, 1)
-    yield Case("a leak that was stopped", leak, {"MemoryRunningOut": []}, 4.5)
-    kept = f"_x5 {KILLED_AT}+0x19 stale"
-    kills = [
-        kill(pod("cache"), "node", values=kept),
-        suspect(pod("leak"), "node", values=kept),
-    ]
-    text = "OOM on n1 when the machine ran out of memory. Killed: shop/cache. Suspect: shop/leak."
-    ticket = on_node("NodeOOM", text, severity="warning")
-    held = "has 1GiB of memory left. Suspect: shop/leak. shop/cache has been OOM-killed."
-    for minute in (2.5, 15):
-        name = f"the kill that follows is no second page, at minute {minute}"
-        yield Case(name, [*leak, *kills], running_out(held) | ticket, minute)
-    yield Case("both end together", [*leak, *kills], quiet | {"MemoryRunningOut": []}, 18)
+    yield Case("a fast leak pages 80 s before the kill", whole, quiet | warned, 1)
+    told = "at the limit that all pods share. Killed: shop/cache. Suspect: shop/leak"
+    held = "was running out of memory, and now has 1GiB left. Suspect: shop/leak."
+    expected = running_out(f"{held} shop/cache has been OOM-killed.")
+    ticket = oom(f"{told}.", severity="warning")
+    yield Case("the kill that follows is no second page", whole, expected | ticket, 3.5)
+    ticket = oom(f"{told}, which has gone.", severity="warning")
+    yield Case("the page ends with the pod, and the ticket stays one", whole, quiet | ticket, 4.5)
+    yield Case("both have ended", whole, quiet, 5)
 
-    first = [kill(pod("cache"), "node"), suspect(pod("leak"), "node"), *memory(256 * MI, 0.3)]
-    expected = on_node("NodeOOM", text) | {"MemoryRunningOut": []}
-    yield Case("a squeeze after the kill is no second page", first, expected, 10)
+    second = episode("running-out", since(4, GI), "B", suspect="shop/next")
+    expected = running_out("has 1GiB of memory left. Suspect: shop/next.", "B")
+    yield Case("the next leak pages, without that kill", [*whole, second], expected | ticket, 4.5)
+    bomb = victim(pod("web"), since(4, KILLED_AT + 90), "B", suspect="shop/bomb")
+    page = oom("at the limit that all pods share. Killed: shop/web. Suspect: shop/bomb.", "B")
+    both = {"NodeOOM": page["NodeOOM"] + ticket["NodeOOM"]}
+    yield Case("the next leak's kill pages", [*whole, bomb], both, 4.5)
 
-    frozen = [
-        series("up", "1+0x4 0+0x160"),
-        series("info", until(2, 1)),
-        series("node_memory_capacity_bytes", until(2, 10 * GI)),
-        series("node_memory_headroom_bytes", f"{left} stale", until="machine"),
-        *leak[-2:],
-    ]
+    first = [*agent(), victim(pod("cache"), **leaker), episode("running-out", since(1, MI))]
+    yield Case("thrashing after the kill is no second page", first, quiet | oom(f"{told}."), 10)
+    frozen = [series("up", "1+0x4 0+0x160"), series("info", until(2, 1)), *leak]
     silent = running_out("was running out of memory, and has gone silent. Suspect: shop/leak.")
-    yield Case("the silence that follows is no second page", frozen, silent | quiet, 20)
-
-    slow = [*memory(2 * GI, 0), series("node_memory_left_seconds", until(5, 590, -30))]
-    expected = running_out(f"has 2GiB of memory left, enough for 380 s. {NO_SUSPECT}")
-    yield Case("a slow leak pages when it has lasted", slow, expected, 3.5)
-    for name, values in (("a minute", "400 370 340 stale"), ("one scrape", "_ _ 60 stale")):
-        starting = [*memory(2 * GI, 0), series("node_memory_left_seconds", values)]
-        yield Case(f"a pod takes its memory for {name}", starting, {"MemoryRunningOut": []}, 1.5)
+    yield Case("the silence that follows is no second page", frozen, quiet | silent, 20)
+    removed = [series("up", until(2, 1)), series("info", until(2, 1)), *leak]
+    yield Case("the node is removed", removed, quiet, 3)
 
 
 def silence():
@@ -305,7 +305,6 @@ def silence():
             series("info", until(5, 1)),
             series("node_memory_capacity_bytes", until(5, 10 * GI)),
             series("node_memory_headroom_bytes", until(5, first, step), until="machine"),
-            series("node_memory_pressure_ratio", until(5, 0)),
             *others,
         ]
 
@@ -323,6 +322,8 @@ def silence():
     yield Case(
         "silent, and the last suspect is named", last_seen(*falling, "0+0x160", *tipped), bomb, 10
     )
+    thrashing = last_seen(512 * MI, 0, "0+0x160", series("node_memory_thrashing", until(5, 1)))
+    yield Case("silent while thrashing", thrashing, nobody, 10)
     for name, inputs in (
         ("silent with room", last_seen(5 * GI, 0)),
         ("silent, full and level", last_seen(256 * MI, 0)),
@@ -331,7 +332,9 @@ def silence():
     ):
         yield Case(name, inputs, {alert: []}, 10)
     stuck = [
-        *memory(f"{3 * GI}-{GI}x2 {512 * MI}+0x160", 0),
+        *agent(),
+        series("node_memory_capacity_bytes", 10 * GI),
+        series("node_memory_headroom_bytes", f"{3 * GI}-{GI}x2 {512 * MI}+0x160", until="machine"),
         series("last_sample_timestamp_seconds", "0+30x3 90+0x160"),
     ]
     yield Case("an agent that answers with one old sample", stuck, nobody, 9)
@@ -339,26 +342,32 @@ def silence():
 
 def stalls():
     kubelet, web = daemon("kubelet.service", "kube"), pod("web")
-    page, reader = "KubeletStalledOnDisk", "Deployment batch/reader"
-    for culprit, ending in (
-        (reader, f"Culprit: {reader}."),
-        ("", "No culprit can be named; the disk may just be slow."),
+    page, reader, how = "KubeletStalledOnDisk", "Deployment batch/reader", "waiting for disk vda"
+    for culprit, ending in ((reader, f"Culprit: {reader}."), ("", NO_CULPRIT)):
+        inputs = [*agent(), *harm(kubelet, "disk", how=how, culprit=culprit)]
+        expected = on_node(page, f"kubelet.service on n1 runs 9.0 times slower, {how}. {ending}")
+        yield Case(f"the kubelet stalls on a disk: {ending}", inputs, expected, 6)
+    yield Case("it stalls a little", [*agent(), *harm(kubelet, "disk", 0.2)], {page: []}, 9)
+    for cause, words, culprit in (
+        ("disk", how, reader),
+        ("memory", "stalled on memory", ""),
+        ("a later cause", "in its agent's words", AWKWARD),
     ):
-        inputs = [*agent(), harm(kubelet, "disk", "2+0x9 0.9+0x160", at="vda", culprit=culprit)]
-        text = f"kubelet.service on n1 stalls 0.90 s a second on disk vda. {ending}"
-        yield Case(f"the kubelet stalls on a disk: {ending}", inputs, on_node(page, text), 6)
-    yield Case("the kubelet stalls a little", [*agent(), harm(kubelet, "disk", 0.2)], {page: []}, 9)
-    for cause, labels, ending in (
-        ("disk", {"at": "vda", "culprit": reader}, f"disk vda. Culprit: {reader}."),
-        ("memory", {"at": "node"}, "a shortage of memory. No culprit can be named."),
-        ("steal", {}, "the hypervisor. Nobody on the node is to blame."),
-        ("irq", {}, "interrupts. Nobody on the node is to blame."),
-    ):
-        text = f"shop/web on n1 loses 0.80 s a second to {ending}"
-        inputs = [*agent(), harm(web, cause, **labels), harm(pod("db"), cause, 0.3)]
+        ending = f"Culprit: {culprit}." if culprit else NO_CULPRIT
+        text = f"shop/web on n1 runs 9.0 times slower, {words}. {ending}"
+        worst = harm(web, cause, how=words, culprit=culprit)
+        inputs = [*agent(), *worst, *harm(pod("db"), cause, 0.3, 2)]
         expected = on_node("Stalled", text, cause=cause) | {page: [], "MemoryRunningOut": []}
         yield Case(f"pods are stalled: {cause}", restarted(inputs, 8), expected, 10)
-    seldom = [*agent(), harm(kubelet, "disk", turns(9, None, None, None)), harm(web, "cpu")]
+    stuck = [
+        *agent(),
+        *harm(kubelet, "a later cause", 1, 1000, "stuck"),
+        series("consumer_cpu_usage_seconds_total", 5, **kubelet),
+    ]
+    text = f"kubelet.service on n1 hardly runs, stuck. {NO_CULPRIT}"
+    expected = on_node("KubeletStalled", text, consumer="kubelet.service", cause="a later cause")
+    yield Case("a cause that the rules do not know pages for the kubelet", stuck, expected, 6)
+    seldom = [*agent(), *harm(kubelet, "disk", turns(9, None, None, None)), *harm(web, "cpu")]
     yield Case("stalled now and then, or starved of CPU", seldom, {"Stalled": [], page: []}, 30)
 
 
@@ -416,54 +425,54 @@ def pods_over():
         yield Case(f"a brief {kind} overrun", brief, {alert: []}, 11)
 
 
-def starved(who, values, by=None):
-    critical = str(who["slice"] == "kube").lower()
-    culprit = {"by": by["consumer"], "culprit": called(by)} if by else {}
-    return series("consumer_cpu_starved_ratio", values, critical=critical, **who, **culprit)
-
-
 def cpu():
     kubelet, hog = daemon("kubelet.service", "kube"), pod("hog")
     calm = [*agent(), series("consumer_cpu_usage_seconds_total", rising(0.05), **kubelet)]
+    slower, by_hog = "on n1 runs 9.0 times slower, waiting for a CPU.", "Culprit: shop/hog."
 
-    def said(ending, stalled=False):
-        text = "kubelet.service on n1 waits for a CPU {} it runs. " + ending.replace("{", "{{")
-        share = "It was starved for 100% of the last 5 minutes."
-        who = {"consumer": "kubelet.service"}
-        ticket = on_node("KubeletStarved", text.format("longer than"), share, **who)
-        page = on_node("KubeletStalled", text.format("over ten times as long as"), **who)
-        return ticket | (page if stalled else {"KubeletStalled": []})
+    def starved(who, values, culprit="shop/hog", factor=9):
+        return harm(who, "cpu", values, factor, culprit=culprit)
 
-    by_hog, nobody = "It is starved by shop/hog.", "No culprit can be named."
-    badly = [*calm, starved(kubelet, 2, hog)]
-    yield Case("mildly starved", [*calm, starved(kubelet, 0.2, hog)], said(by_hog), 11)
+    def said(ending, stalled=False, share="100%", start=slower):
+        text = f"kubelet.service {start} {ending}"
+        who = {"consumer": "kubelet.service", "cause": "cpu"}
+        description = f"It was starved for {share} of the last 5 minutes."
+        page = on_node("KubeletStalled", text, **who) if stalled else {"KubeletStalled": []}
+        return on_node("KubeletStarved", text, description, **who) | page
+
+    badly = [*calm, *starved(kubelet, 2)]
+    yield Case("mildly starved", [*calm, *starved(kubelet, 0.2)], said(by_hog), 11)
     yield Case("badly starved", badly, said(by_hog, True), 11)
     yield Case("starved through a restart", restarted(badly, 9), said(by_hog, True), 11)
-    yield Case("starved by nobody known", [*calm, starved(kubelet, 2)], said(nobody, True), 11)
+    yield Case("starved by nobody", [*calm, *starved(kubelet, 2, "")], said(NO_CULPRIT, True), 11)
     busy = [*agent(), series("consumer_cpu_usage_seconds_total", rising(0.5), **kubelet)]
-    yield Case("starved, but running", [*busy, starved(kubelet, 2, hog)], said(by_hog), 11)
-    two = [
-        starved(kubelet, turns(3, None), hog),
-        starved(kubelet, turns(None, 2), daemon("session-*.scope")),
-    ]
-    both = said(f"{by_hog} Also by session-*.scope.", True)
-    yield Case("a culprit that changes with every scrape", [*calm, *two], both, 11)
-    rare = [starved(kubelet, turns(2, *[None] * 9), hog), starved(kubelet, turns(None, *[2] * 9))]
-    yield Case("a culprit for a tenth of the wait", [*calm, *rare], said(nobody, True), 11)
+    yield Case("starved, but running", [*busy, *starved(kubelet, 2)], said(by_hog), 11)
+    ended = [*calm, *starved(kubelet, until(10.5, 2))]
+    replaced = [*ended, *starved(kubelet, since(11, 2), AWKWARD)]
+    expected = said(f"Culprit: {AWKWARD}.", True)
+    yield Case("a culprit that has gone gives way to the next", replaced, expected, 11)
+    expected = said(
+        "though not at this moment.", True, "90.91%", "on n1 keeps being held up (cpu),"
+    )
+    yield Case("a culprit that has gone is not named", ended, expected, 11)
     quiet = {"KubeletStarved": [], "KubeletStalled": [], "PodsStarved": []}
-    seldom = [starved(who, turns(9, None, None, None), hog) for who in (kubelet, pod("web"))]
+    yield Case("starvation has ended", ended, quiet, 13.5)
+    seldom = [s for who in (kubelet, pod("web")) for s in starved(who, turns(9, None, None, None))]
     yield Case("starved now and then", [*calm, *seldom], quiet, 30)
     borrowed = [
         series("slice_cpu_overrun_core_seconds_total", rising(3), slice="kubepods"),
         series("consumer_cpu_overrun_core_seconds_total", rising(3), **hog),
+        series("consumer_slowdown_factor", 9, cause="cpu", behind="shop/hog", **pod("web")),
     ]
-    yield Case("borrowed CPU", [*calm, *borrowed], quiet | {"DaemonsOverReservation": []}, 40)
-    for by, ending in ((daemon(AWKWARD), f"It is starved by {AWKWARD}."), (None, nobody)):
-        text = "2 pod(s) on n1 are starved of CPU within their request. Worst off: shop/web."
+    expected = quiet | {"DaemonsOverReservation": [], "Stalled": []}
+    yield Case("borrowed CPU, and a slowdown that is no harm", [*calm, *borrowed], expected, 40)
+    count = "2 pod(s) there are starved of CPU within their request."
+    for culprit, ending in ((AWKWARD, f"Culprit: {AWKWARD}."), ("", NO_CULPRIT)):
+        description = f"{count} Their own limits are not the cause."
         yield Case(
-            f"pods are starved, {'with' if by else 'without'} a culprit",
-            [*calm, starved(pod("web"), 0.9, by), starved(pod("db"), 0.3, hog)],
-            quiet | on_node("PodsStarved", f"{text} {ending}"),
+            f"pods are starved, {'with' if culprit else 'without'} a culprit",
+            [*calm, *starved(pod("web"), 0.9, culprit), *starved(pod("db"), 0.3, factor=2)],
+            quiet | on_node("PodsStarved", f"shop/web {slower} {ending}", description),
             16,
         )
 
@@ -559,17 +568,32 @@ def exhaustion():
         ("a pod", disk(80, 1, 40), "1% left. shop/dump holds 50% of what is used."),
         ("an estimated pod", [*disk(80, 1, 40), estimated("dump")], f"1% left. {nobody}"),
         ("images", restarted(disk(80, 1, 2), 9), f"1% left. {nobody}"),
-        (
-            "inodes",
-            [*disk(50, 30), series("node_eviction_left_ratio", 0.01, signal="nodefs.inodesFree")],
-            f"1% of its inodes left. {nobody}",
-        ),
         ("no threshold", disk(95), f"5% left. {nobody}"),
     ):
         text = f"The kubelet's filesystem on n1 has {ending}"
         yield Case(f"a disk fills: {name}", inputs, on_node(alert, text), 10)
     yield Case("a disk where image collection keeps it", disk(85, 5), {alert: []}, 20)
     yield Case("a disk with a low threshold", disk(93, 5), {alert: []}, 20)
+
+    def inodes(free, left=None, name="nodefs"):
+        margin = [series("node_eviction_left_ratio", left, signal=f"{name}.inodesFree")]
+        metric = "node_filesystem_inodes_free_ratio"
+        return [*disk(50, 30, 40), series(metric, free, filesystem=name), *(margin if left else [])]
+
+    for name, inputs, filesystem, text in (
+        ("no threshold", inodes(0.07), "nodefs", "kubelet's filesystem on n1 has 7%"),
+        (
+            "a high threshold",
+            restarted(inodes(0.21, 0.01, "imagefs"), 9),
+            "imagefs",
+            "runtime's filesystem on n1 has 21%",
+        ),
+    ):
+        fired = on_node(
+            "InodesRunningOut", f"The {text} of its inodes free.", filesystem=filesystem
+        )
+        yield Case(f"inodes run out, and no pod is named: {name}", inputs, fired | {alert: []}, 10)
+    yield Case("inodes to spare", inodes(0.2, 0.15), {"InodesRunningOut": []}, 20)
 
     def tasks(capacity, who="threads"):
         return [
@@ -594,6 +618,17 @@ def exhaustion():
         expected = on_node(alert, f"The {slice_} slice on n1 uses {ending}", slice=slice_)
         inputs = [*tasks(10**6), series(metric, value, slice=slice_)]
         yield Case(f"{slice_} runs out of PIDs", inputs, expected, 5)
+    for left, text in (
+        (0.03, "has 3% of its PIDs left until"),
+        (-0.01, "is past the threshold for PIDs at which"),
+        (0.3, None),
+    ):
+        inputs = [*tasks(2000), series("node_eviction_left_ratio", left, signal="pid.available")]
+        near = on_node("PIDEvictionNear", f"n1 {text} the kubelet evicts pods. {holder}")
+        expected = (near if text else {"PIDEvictionNear": []}) | {alert: []}
+        yield Case(
+            f"half of the PIDs are used, and {left} left until eviction", inputs, expected, 5
+        )
     roomy = [*tasks(10**6), series("slice_tasks_budget", 0, slice="system")]
     yield Case("PIDs to spare", roomy, {alert: []}, 10)
 
@@ -642,6 +677,33 @@ def agents():
     yield Case("a kill lost long ago", old, {"AgentLosingData": []}, 65)
 
 
+def bare_nodes():
+    def known(node, os_image="Ubuntu 24.04", ready=1):
+        """As kube-state-metrics has it."""
+        scraped = {"node": node, "job": "kube-state-metrics", "instance": "ksm"}
+        condition = {"condition": "Ready", "status": "true"}
+        return [
+            series("kube_node_info", os_image=os_image, **scraped),
+            series("kube_node_status_condition", ready, **condition, **scraped),
+        ]
+
+    alert = "NodeWithoutAgent"
+    fleet = [
+        *known("n1"),
+        *agent("n2"),
+        *known("n2"),
+        series("up", 0, "n3"),
+        *known("n3"),
+        *known("starting", ready=0),
+        *known("win", "Windows Server 2022 Datacenter"),
+        *known("fargate-ip-10-0-0-1"),
+        *known("virtual", ""),
+    ]
+    expected = on_node(alert, "n1 is Ready, and has no allocwatch agent.")
+    yield Case("one node of many has no agent", fleet, expected, 30)
+    yield Case("no node has one, which is another alert", known("n1"), {alert: []}, 30)
+
+
 def endings():
     def ended(how, grower=""):
         return [
@@ -661,6 +723,7 @@ def endings():
 
 GROUPS = (
     kills,
+    node_oom,
     memory_running_out,
     one_leak,
     silence,
@@ -671,6 +734,7 @@ GROUPS = (
     pools,
     exhaustion,
     agents,
+    bare_nodes,
     endings,
 )
 CASES = [case for group in GROUPS for case in group()]

@@ -5,7 +5,7 @@ import re
 from allocwatch.views.metrics.catalogue import METRICS
 
 _TARGET = {"job", "instance"}
-_METRIC = re.compile(r"([\w:]*allocwatch_[\w:]+|\bup\b|\bALERTS\b)(?:\{([^}]*)\})?")
+_METRIC = re.compile(r"([\w:]*allocwatch_[\w:]+|\bkube_node_\w+|\bup\b|\bALERTS\b)(?:\{([^}]*)\})?")
 _MATCHER = re.compile(r"(\w+)\s*(?:=~|!~|!=|=)")
 _GROUPING = re.compile(r"\b(?:by|on|without|ignoring|group_left|group_right) ?\(([\w, ]*)\)")
 _REPLACEMENT = re.compile(r'"(\w+)", "[^"]*", "(\w*)", "[^"]*"\)')
@@ -13,7 +13,11 @@ _REPLACEMENT = re.compile(r'"(\w+)", "[^"]*", "(\w*)", "[^"]*"\)')
 
 def exported():
     """The labels of every scraped series, by its name."""
-    found = {"up": _TARGET}
+    found = {
+        "up": _TARGET,
+        "kube_node_info": {"node", "os_image"},
+        "kube_node_status_condition": {"node", "condition", "status"},
+    }
     for metric in METRICS:
         name, labels = f"allocwatch_{metric.name}", {"node", *metric.labels} | _TARGET
         if metric.kind == "histogram":

@@ -129,7 +129,7 @@ def test_the_runbook_has_no_other_alert():
 
 
 def test_rules_use_only_exported_series_and_those_recorded_before_them():
-    known = exported() | {"ALERTS": {"alertname", "alertstate", "severity", "node"}}
+    known = exported() | {"ALERTS": {"alertname", "alertstate", "severity", "node", "since"}}
     known = {name: labels | {"cluster"} for name, labels in known.items()}
     for rule in RULES:
         if name := rule.get("record"):
@@ -142,6 +142,21 @@ def test_rules_use_only_exported_series_and_those_recorded_before_them():
             queries = re.findall(r'printf "([^"]*allocwatch[^"]*)"', text)
             looked_up = {label for query in queries for label in labels_of(query, known)}
             assert set(re.findall(r"\.Labels\.(\w+)", text)) <= looked_up
+
+
+def test_a_text_looks_up_nothing_that_vmalert_has_later_than_the_alert_itself():
+    """It reads a recorded series back from the store, so each rule in a chain comes later."""
+    depths = {}
+
+    def depth(text):
+        return max((depths.get(name, 0) for name in re.findall(r"[\w:]+", text)), default=0)
+
+    for rule in RULES:
+        if name := rule.get("record"):
+            depths[name] = depth(rule["expr"].replace(name, "")) + 1
+        # One that has waited for minutes has outlasted that.
+        elif rule["for"] in ("0s", "30s", "1m"):
+            assert depth(" ".join(rule["annotations"].values())) <= depth(rule["expr"]), rule
 
 
 @pytest.mark.parametrize(
@@ -168,11 +183,11 @@ def test_a_running_prometheus_names_the_culprits_in_the_agents_own_metrics(build
         "NodeOOM": "Killed: shop/web. Suspect: shop/leak.",
         "DaemonKilled": "kubelet.service was OOM-killed at its own memory limit.",
         "KubeletDown": "The runtime (containerd.service) is down.",
-        "Stalled": "shop/db on node1 loses 0.80 s a second to disk vda. Culprit: shop/hog.",
+        "Stalled": "times slower, waiting for disk vda. Culprit: shop/hog.",
         "PodsOverAllocatableMemory": "Largest part: shop/hog.",
-        "KubeletStalled": "starved by shop/hog.",
-        "KubeletStarved": "starved by shop/hog.",
-        "PodsStarved": "Worst off: shop/web. It is starved by shop/hog.",
+        "KubeletStalled": "waiting for a CPU. Culprit: shop/hog.",
+        "KubeletStarved": "waiting for a CPU. Culprit: shop/hog.",
+        "PodsStarved": "shop/web on node1 runs ",
         "DaemonsOverReservation": f"of pool m6i.xlarge. Largest part: {ROGUE}.",
         "AuditFinding": "kubepods-drift on 1 node(s)",
         "PodsOverAllocatableStorage": "Largest part: shop/hog.",

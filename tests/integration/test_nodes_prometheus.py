@@ -15,6 +15,10 @@ from tests.unit.samples import GI, MI, pod
 from tests.unit.store.support import NASTY, is_plain, refusal, run
 
 WARNING = Finding(id="cpu-weight-mismatch", severity="warning", message="", fix="")
+SLOWED = [
+    pod("shop/web", 0.2, request=(0.05, GI), behind={"pod/uid-hog": 0.8}),
+    pod("batch/hog", 3.7),
+]
 HINT = Finding(id="cpu-not-capped", severity="info", message="", fix="")
 
 
@@ -35,6 +39,7 @@ def options(tmp_path_factory):
         metrics(CALM, "down", outages=(down,)),
         metrics(CALM, "full", machine=Machine(memory_total=8 * GI, memory_available=90 * MI)),
         metrics([pod("a/b", 3.9)], "borrowing"),
+        metrics(SLOWED, "unowed"),
         metrics(CALM, "stalled", age=600),
         metrics(CALM, "blind", node=NodeInfo(name="blind")),
         b'up{job="allocwatch",instance="unreachable"} 0\n',
@@ -50,22 +55,24 @@ def test_each_kind_of_trouble_has_its_verdict_and_rank(options):
     assert rows.pop(4).startswith("stalled silent ? ? ? it last measured 6")
     assert rows == [
         "down outage ? 0 0 the kubelet is down",
-        "hurt harm ? 0 0 shop/checkout loses 800 ms/s waiting for a CPU, culprit Deployment "
-        "batch/cruncher",
+        "hurt harm ? 0 0 shop/checkout runs 9.0 times slower, waiting for a CPU, culprit "
+        "Deployment batch/cruncher",
         "shared-limit killed ? 1 0 shop/web-0 was OOM-killed",
         "full low-memory 90Mi 0 0 memory is low",
         "unreachable silent ? ? ? Prometheus cannot scrape it",
+        "unowed slowed ? 0 0 shop/web runs at least 5.0 times slower, waiting for a CPU behind "
+        "batch/hog",
         "borrowing over ? 0 0 pods are over by 0.40 cores",
         "blind unknown ? 0 0 no budget is known",
         "own-limit ok ? 1 0 shop/web-0 was OOM-killed at its own limit",
         "calm ok ? 0 1",
     ]
-    assert done.stderr.startswith("10 nodes: 1 outage, 1 harm, 1 killed, 1 low-memory, 2 silent")
+    assert done.stderr.startswith("11 nodes: 1 outage, 1 harm, 1 killed, 1 low-memory, 2 silent")
 
 
 def test_several_clusters_are_told_apart_and_names_stay_text(options):
     names = [row["node"] for row in json.loads(run(*options, "-ojson").stdout)["nodes"]]
-    assert (names[0], names[-1][:5], len(names)) == ("prod/down", "test/", 11)
+    assert (names[0], names[-1][:5], len(names)) == ("prod/down", "test/", 12)
     assert is_plain(run(*options).stdout)
 
 

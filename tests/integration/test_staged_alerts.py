@@ -1,83 +1,59 @@
-"""A real node's recording, through the agent's model and metrics, into the alert rules."""
+"""Recordings of real nodes, through the agent and the rules, read as the on-call would."""
 
-import functools
-import json
+import re
 
 import pytest
-import yaml
-from prometheus_client.parser import text_string_to_metric_families
 
-from allocwatch.cli.reading import read_through
-from allocwatch.model.timeline import Timeline
-from allocwatch.views.metrics.exposition import exposition
-from allocwatch.views.metrics.scrape import Scrape
-from tests.testbed import CHART, REPOSITORY
-from tests.testbed.prerequisites import require_programs
-from tests.testbed.shell import run
+from tests.integration.on_call import alerts, recorded
+from tests.testbed import REPOSITORY
 
-RECORDING = REPOSITORY / "tests/fixtures/recordings/staged-node-v1.rec"
-EVERY = 30
-#: Seconds into the recording: a stretch that holds one leak alone, and that leak's first kill.
-LEAKS = {"batch/leaker": (0, 500, 429), "logshipper.service": (480, 980, 665)}
-PAGES = 'ALERTS{severity="critical", alertstate="firing"}'
-
-
-@functools.cache
-def scrapes(start, end):
-    """An agent that ran for that stretch: each scrape, by the second from which it is served."""
-    samples, timeline = list(read_through(str(RECORDING))), Timeline()
-    return [
-        (second + sample.lag, Scrape(sample, report, timeline.ledger, "default"))
-        for sample in samples
-        if start <= (second := sample.time - samples[0].time) <= end
-        if (report := timeline.push(sample))
-    ]
-
-
-def input_series(served, times):
-    values = {}
-    for place, time in enumerate(times):
-        scrape = [scrape for since, scrape in served if since <= time][-1]
-        for family in text_string_to_metric_families(exposition(scrape).decode()):
-            for each in family.samples:
-                labels = ",".join(f"{k}={json.dumps(v)}" for k, v in each.labels.items())
-                series = values.setdefault(f"{each.name}{{{labels}}}", ["stale"] * len(times))
-                series[place] = f"{each.value:f}"
-    return [{"series": name, "values": " ".join(each)} for name, each in values.items()]
+RECORDINGS = REPOSITORY / "tests/fixtures/recordings"
+#: For each leak: when it began, its first kill or else its end, when it had gone, and its victims.
+LEAKS = {
+    "staged-node-v1.rec": {
+        "batch/leaker": ("08:38:48", "08:40:59", "08:41:50", {"shop/cache"}),
+        "logshipper.service": (
+            *("08:42:30", "08:44:50", "08:44:50"),
+            {"batch/spool", "shop/checkout", "logshipper.service"},
+        ),
+    },
+    "operator-day.rec": {
+        "shop/api-9f94995b9-4p2lp": ("17:05:21", "17:07:47", "17:08:20", {"shop/cache"}),
+        "batch/render": ("17:08:05", "17:10:50", "17:11:35", {"shop/cache", "batch/render"}),
+        "logshipper.service": ("17:12:05", "17:14:43", "17:14:45", set()),
+    },
+}
+#: It is evicted 40 s after its first sign, so whether it pages depends on the scrapes' phase.
+EVICTED = "shop/api-9f94995b9-fsq94"
 
 
 @pytest.mark.parametrize("phase", [10, 20, 30])
-@pytest.mark.parametrize("leak", LEAKS)
-def test_a_leak_is_one_page_that_names_it_before_the_kill(leak, phase, tmp_path):
-    require_programs("promtool")
-    start, end, kill = LEAKS[leak]
-    times = range(start + phase, end, EVERY)
-    before = max(time for time in times if time < kill) - times[0]
-    last = times[-1] - times[0]
-    held = f"count_over_time({PAGES}[{last - before + 1}s]) > {(last - before) // EVERY}"
+@pytest.mark.parametrize("recording", LEAKS)
+def test_each_leak_is_one_page_that_names_it_in_time_and_ends_with_it(recording, phase, tmp_path):
+    by_suspect = {}
+    for alert in alerts(recorded(RECORDINGS / recording), tmp_path, phase=phase):
+        if alert.name in ("MemoryRunningOut", "NodeOOM", "NodeSilentWhileFilling"):
+            named = (re.findall(r"Suspect: (\S+)[.,]", text) for text in alert.texts.values())
+            ((suspect,),) = set(map(tuple, named))
+            by_suspect.setdefault(suspect, []).append(alert)
+    assert by_suspect.keys() - {EVICTED} == LEAKS[recording].keys()
+    for leak, (began, killed, gone, victims) in LEAKS[recording].items():
+        page, *tickets = by_suspect[leak]
+        assert (page.name, page.labels["severity"]) == ("MemoryRunningOut", "critical")
+        assert began < min(page.texts) < killed
+        assert not [at for at in page.texts if at > later(gone, 5)]
+        assert [(t.name, t.labels["severity"]) for t in tickets] == [("NodeOOM", "warning")] * bool(
+            victims
+        )
+        for ticket in tickets:
+            last = ticket.texts[max(ticket.texts)]
+            assert set(re.search(r"Killed: (.*?)\. ", last)[1].split(", ")) == victims
+            assert max(ticket.texts) <= later(gone, 125)
+            after = (text for at, text in ticket.texts.items() if at > later(gone, 5))
+            assert {text.endswith(", which has gone.") for text in after} == {True}
 
-    def gives(query, second, labels):
-        expected = [{"labels": labels, "value": 1}]
-        return {"expr": query, "eval_time": f"{second}s", "exp_samples": expected}
 
-    page = '{alertname="AllocwatchMemoryRunningOut"}'
-    checks = [
-        gives(f"count by (alertname) ({PAGES})", before, page),
-        gives(
-            "count by (suspect) (node:allocwatch_memory_suspect:bool)",
-            before,
-            f'{{suspect="{leak}"}}',
-        ),
-        gives(f"count by (alertname) (count_over_time({PAGES}[1h]))", last, page),
-        # It was held from then on, and so was not sent twice.
-        gives(f"count({held})", last, "{}"),
-    ]
-    test = {
-        "interval": f"{EVERY}s",
-        "input_series": input_series(scrapes(start, end), times),
-        "promql_expr_test": checks,
-    }
-    rules = [str(CHART / "files/alerts.yaml")]
-    suite = {"rule_files": rules, "evaluation_interval": f"{EVERY}s", "tests": [test]}
-    (tmp_path / "case.yaml").write_text(yaml.safe_dump(suite))
-    assert "SUCCESS" in run("promtool", "test", "rules", tmp_path / "case.yaml")
+def later(clock, seconds):
+    hours, minutes, rest = map(int, clock.split(":"))
+    total = 3600 * hours + 60 * minutes + rest + seconds
+    return f"{total // 3600:02}:{total // 60 % 60:02}:{total % 60:02}"

@@ -60,10 +60,15 @@ def names(alerts):
     return {alert["labels"]["alertname"] for alert in alerts}
 
 
-def test_vmalert_raises_the_alerts_that_prometheus_does(tmp_path):
-    """Their texts are not compared: vmalert's can lack a name. See docs/limits.md."""
+def pages(alerts):
+    """The texts of those that fire."""
+    return {each["annotations"]["summary"] for each in alerts if each["state"] == "firing"}
+
+
+def test_vmalert_raises_the_alerts_that_prometheus_does_and_pages_in_its_words(tmp_path):
     with troubled_node.watched(troubled_node.BUILDS[0], tmp_path) as api:
         expected = api("alerts")["alerts"]
+    sent = set()
     with troubled_node._agent(kills=True) as agent:
         config = troubled_node._config(agent)
         scraping = {
@@ -83,7 +88,9 @@ def test_vmalert_raises_the_alerts_that_prometheus_does(tmp_path):
         ):
 
             def active():
-                return json.loads(call(f"{url}/api/v1/alerts"))["data"]["alerts"] or []
+                found = json.loads(call(f"{url}/api/v1/alerts"))["data"]["alerts"] or []
+                sent.update(pages(found))
+                return found
 
             # A new series is found only after up to 10 s, once for each recording rule in a chain.
             with suppress(TimeoutError):
@@ -94,3 +101,5 @@ def test_vmalert_raises_the_alerts_that_prometheus_does(tmp_path):
         rule["lastError"] for group in rules for rule in group["rules"] if rule["lastError"]
     ] == []
     assert names(alerts) == names(expected) != set()
+    # Also from the first evaluation on, which is the one that pages.
+    assert sent == pages(expected) != set()

@@ -8,42 +8,65 @@
 # - Gauges are read over a range, so that a failed scrape does not restart `for` either.
 # - The rules of a group run in order, so each recording rule comes before its users.
 # - "The present" is a gauge's last value, unless the agent answers without that series.
-# - One shortage of memory is one page: the first of the three memory alerts to fire.
+# - One leak is one page: the first of the three memory alerts to fire. The agent tells leaks apart,
+#   and the label `since` is the time at which one began.
+# - vmalert sees a recorded series late, and each rule in a chain adds to that. So the text of
+#   an alert that fires at once looks up nothing further down a chain than the alert's own input.
 # - Every aggregation, join and look-up keeps `cluster`, because node names repeat between clusters.
 #   Series without that label are one cluster.
 # - A label that may be absent goes into a look-up as `(or LABEL "")`: in vmalert it is nil, not "".
 groups:
   - name: allocwatch-kills
     rules:
-      # The agent keeps a kill's series for 10 minutes. Its presence, unlike its value, does not
-      # depend on the node's clock, and the range outlasts an agent that dies next.
-      # A daemon that dies when the machine runs out is left to AllocwatchNodeOOM.
-      - record: consumer:allocwatch_daemon_kill:timestamp
-        expr: |
-          max by (cluster, node, consumer, kind, scope) (
-            max_over_time(allocwatch_consumer_last_kill_timestamp_seconds{
-              slice=~"kube|system", kind=~"oom|userspace-oom", scope!~"kubepods|node", consumer!="session-*.scope"
-            }[5m])
+      # The agent keeps a kill's series for 10 minutes. This has those that were new in the last five,
+      # which does not depend on the node's clock. The range outlasts an agent that dies next.
+      - record: consumer:allocwatch_kill:timestamp
+        expr: |2
+            max by (cluster, node, slice, consumer, consumer_namespace, kind, scope) (max_over_time(allocwatch_consumer_last_kill_timestamp_seconds{kind!="eviction"}[5m]))
+          unless (
+              max by (cluster, node, slice, consumer, consumer_namespace, kind, scope) (max_over_time(allocwatch_consumer_last_kill_timestamp_seconds[5m]))
+            ==
+              max by (cluster, node, slice, consumer, consumer_namespace, kind, scope) (max_over_time(allocwatch_consumer_last_kill_timestamp_seconds[5m] offset 5m))
           )
 
+      # Each daemon is a page of its own, and those at a limit that they share are one.
+      # A daemon that dies when the machine runs out is left to AllocwatchNodeOOM.
       - alert: AllocwatchDaemonKilled
-        expr: max by (cluster, node) (consumer:allocwatch_daemon_kill:timestamp)
+        expr: |2
+            max by (cluster, node, consumer) (consumer:allocwatch_kill:timestamp{slice=~"kube|system", scope!~"kubepods|node|slice", consumer!="session-*.scope"})
+          or
+            max by (cluster, node) (consumer:allocwatch_kill:timestamp{slice=~"kube|system", scope="slice", consumer!="session-*.scope"})
         for: 0s
         labels: {severity: critical}
         annotations:
-          # A suspect and a victim of one incident have the same timestamp.
+          # The kills of one story are within 30 s, and a suspect has the timestamp of its victim.
           summary: >-
             On {{ $labels.node }}:
-            {{- range printf "sort_desc(topk(3, consumer:allocwatch_daemon_kill:timestamp{cluster=%q, node=%q}))" (or $labels.cluster "") $labels.node | query }}
+            {{- if $labels.consumer }}
+            {{- range printf "topk(1, consumer:allocwatch_kill:timestamp{cluster=%q, node=%q, consumer=%q, slice=~'kube|system', scope!~'kubepods|node|slice'})" (or $labels.cluster "") $labels.node $labels.consumer | query }}
             A process of {{ .Labels.consumer }} was OOM-killed
             {{ if eq .Labels.kind "userspace-oom" }}by a userspace OOM daemon.
             {{- else if eq .Labels.scope "daemon" }}at its own memory limit.
-            {{- else if eq .Labels.scope "slice" }}at a limit that daemons share.
             {{- else }}at a limit that is not known.{{ end }}{{ end }}
+            {{- else }}
+            {{- range printf "sort_desc(topk(3, consumer:allocwatch_kill:timestamp{cluster=%q, node=%q, scope='slice'} > %v - 30))" (or $labels.cluster "") $labels.node $value | query }}
+            A process of {{ .Labels.consumer }} was OOM-killed at a limit that daemons share.{{ end }}
             {{- range printf "max by (cluster, suspect) (max_over_time(allocwatch_consumer_last_suspect_timestamp_seconds{cluster=%q, node=%q, scope='slice'}[5m]) == %v)" (or $labels.cluster "") $labels.node $value | query }}
-            Suspect: {{ .Labels.suspect }}.{{ end }}
+            Suspect: {{ .Labels.suspect }}.{{ end }}{{ end }}
           description: Check that the daemon is running again, and that the node is Ready.
           runbook: docs/runbook.md#allocwatchdaemonkilled
+
+      - alert: AllocwatchKillAtUnknownLimit
+        expr: max by (cluster, node) (consumer:allocwatch_kill:timestamp{slice!~"kube|system", kind="oom", scope="unknown"})
+        for: 0s
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            OOM on {{ $labels.node }} at a limit that is not known. Killed:
+            {{- range $i, $_ := printf "topk(5, consumer:allocwatch_kill:timestamp{cluster=%q, node=%q, slice!~'kube|system', kind='oom', scope='unknown'})" (or $labels.cluster "") $labels.node | query | sortByLabel "consumer" }}
+            {{- if $i }},{{ end }} {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }}{{ end }}.
+          description: It can be the victim's own limit, or the node may have run out of memory. The kernel's log says which.
+          runbook: docs/runbook.md#allocwatchkillatunknownlimit
 
   - name: allocwatch
     rules:
@@ -85,16 +108,6 @@ groups:
                 allocwatch_info
             )
 
-      # A victim's harm in the present.
-      - record: consumer:allocwatch_harm:ratio
-        expr: |2
-            max by (cluster, node, consumer, consumer_namespace, cause, at, critical, culprit) (allocwatch_consumer_harm_ratio)
-          or on (cluster, node)
-            (
-              max by (cluster, node, consumer, consumer_namespace, cause, at, critical, culprit) (last_over_time(allocwatch_consumer_harm_ratio[2m]))
-                unless on (cluster, node) allocwatch_info
-            )
-
       # Outages
 
       - record: node_role:allocwatch_outage:max
@@ -118,31 +131,97 @@ groups:
 
       # Memory
 
-      - record: consumer:allocwatch_kill:timestamp
+      # The agent's episodes. On a node that does not answer, the last ones are held.
+      - record: episode:allocwatch_memory_left:bytes
+        expr: |2
+            min by (cluster, node, since, state, suspect, gone) (allocwatch_node_memory_episode_left_bytes)
+          or on (cluster, node)
+            (episode:allocwatch_memory_left:bytes and on (cluster, node) node:allocwatch_silent:bool unless on (cluster, node) allocwatch_info)
+
+      # The range outlasts an agent that dies next.
+      - record: episode:allocwatch_kill:timestamp
+        expr: |2
+            max by (cluster, node, since, consumer, consumer_namespace, scope, suspect, gone) (allocwatch_node_memory_episode_kill_timestamp_seconds)
+          or on (cluster, node)
+            (
+                episode:allocwatch_kill:timestamp
+              and on (cluster, node, since)
+                last_over_time(allocwatch_node_memory_episode_kill_timestamp_seconds[5m])
+              unless on (cluster, node)
+                allocwatch_info
+            )
+
+      # Once it fires it lasts until the episode is over: a kill frees memory only for a while.
+      - alert: AllocwatchMemoryRunningOut
+        expr: |2
+            min by (cluster, node, since) (
+                episode:allocwatch_memory_left:bytes{state="running-out"}
+              or
+                episode:allocwatch_memory_left:bytes{state="easing"}
+                  and on (cluster, node, since) ALERTS{alertname="AllocwatchMemoryRunningOut", alertstate="firing"}
+            )
+          unless on (cluster, node, since)
+            ALERTS{alertname="AllocwatchNodeOOM", alertstate="firing", severity="critical"}
+          unless on (cluster, node)
+            ALERTS{alertname="AllocwatchNodeSilentWhileFilling", alertstate="firing"}
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ range $episode := printf "topk(1, episode:allocwatch_memory_left:bytes{cluster=%q, node=%q, since=%q, state!='over'})" (or $labels.cluster "") $labels.node $labels.since | query -}}
+            {{ $labels.node }}
+            {{- if not (printf "allocwatch_info{cluster=%q, node=%q}" (or $labels.cluster "") $labels.node | query) }} was running out of memory, and has gone silent.
+            {{- else if eq .Labels.state "easing" }} was running out of memory, and now has {{ humanize1024 .Value }}B left.
+            {{- else }} has {{ humanize1024 .Value }}B of memory left
+            {{- range printf "bottomk(1, allocwatch_node_memory_left_seconds{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query }}
+            {{- if eq .Labels.until "eviction" }} before eviction{{ end }}, enough for {{ printf "%.0f" .Value }} s{{ end }}
+            {{- range printf "max by (cluster) (avg_over_time(allocwatch_node_memory_pressure_ratio{cluster=%q, node=%q}[2m])) > 0.01" (or $labels.cluster "") $labels.node | query }}; tasks stalled on it for {{ humanizePercentage .Value }} of the last 2 minutes{{ end }}.
+            {{- range printf "topk(1, allocwatch_consumer_harm_ratio{cluster=%q, node=%q, cause='memory', critical='true'})" (or $labels.cluster "") $labels.node | query }}
+            {{ .Labels.consumer }} stalls on memory.{{ end }}{{ end }}
+            {{ with .Labels.suspect }}Suspect: {{ . }}{{ if $episode.Labels.gone }}, which has gone{{ end }}.{{ else }}No suspect can be named.{{ end }}
+            {{- range printf "topk(1, episode:allocwatch_kill:timestamp{cluster=%q, node=%q, since=%q, suspect=%q})" (or $labels.cluster "") $labels.node $labels.since (or .Labels.suspect "") | query }}
+            {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} has been OOM-killed.{{ end }}{{ end }}
+          description: The node can freeze in reclaim before anything is evicted or killed.
+          runbook: docs/runbook.md#allocwatchmemoryrunningout
+
+      # The range is for a warning that has ended before its kill's alert does.
+      - alert: AllocwatchNodeOOM
+        expr: |2
+            max by (cluster, node, since) (episode:allocwatch_kill:timestamp)
+          unless on (cluster, node, since)
+            last_over_time(ALERTS{alertname="AllocwatchMemoryRunningOut", alertstate="firing"}[10m])
+          unless on (cluster, node)
+            ALERTS{alertname="AllocwatchNodeSilentWhileFilling", alertstate="firing"}
+        for: 0s
+        labels: {severity: critical}
+        annotations: &oom
+          summary: >-
+            {{ range $kill := printf "topk(1, episode:allocwatch_kill:timestamp{cluster=%q, node=%q, since=%q})" (or $labels.cluster "") $labels.node $labels.since | query -}}
+            OOM on {{ .Labels.node }}
+            {{ if eq .Labels.scope "kubepods" }}at the limit that all pods share
+            {{- else if eq .Labels.scope "qos" }}at a QoS tier's limit
+            {{- else if eq .Labels.scope "node" }}when the machine ran out of memory
+            {{- else }}by a userspace OOM daemon{{ end }}.
+            Killed:
+            {{- range $i, $_ := printf "max by (cluster, consumer, consumer_namespace) (episode:allocwatch_kill:timestamp{cluster=%q, node=%q, since=%q, suspect=%q})" (or $labels.cluster "") $labels.node $labels.since (or .Labels.suspect "") | query | sortByLabel "consumer" }}
+            {{- if $i }},{{ end }} {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }}{{ end }}.
+            {{ with .Labels.suspect }}Suspect: {{ . }}{{ if $kill.Labels.gone }}, which has gone{{ end }}.{{ else }}No suspect can be named.{{ end }}{{ end }}
+          description: The victim is often not the cause. The suspect is whoever grew into the shortage.
+          runbook: docs/runbook.md#allocwatchnodeoom
+
+      # The same as a ticket, where the leak has already paged.
+      - alert: AllocwatchNodeOOM
         expr: |
-          max by (cluster, node, consumer, consumer_namespace, kind, scope) (
-              max_over_time(allocwatch_consumer_last_kill_timestamp_seconds{kind="oom", scope=~"qos|kubepods|node"}[5m])
+          max by (cluster, node, since) (
+              episode:allocwatch_kill:timestamp and on (cluster, node, since)
+                last_over_time(ALERTS{alertname="AllocwatchMemoryRunningOut", alertstate="firing"}[10m])
             or
-              max_over_time(allocwatch_consumer_last_kill_timestamp_seconds{kind="userspace-oom", slice!~"kube|system"}[5m])
+              episode:allocwatch_kill:timestamp and on (cluster, node)
+                ALERTS{alertname="AllocwatchNodeSilentWhileFilling", alertstate="firing"}
           )
-
-      # The suspect of the node's latest kill, which has the same timestamp.
-      - record: node:allocwatch_kill_suspect:timestamp
-        expr: |
-          max by (cluster, node, suspect) (max_over_time(allocwatch_consumer_last_suspect_timestamp_seconds[5m]))
-            == on (cluster, node) group_left () max by (cluster, node) (consumer:allocwatch_kill:timestamp)
-
-      - record: node:allocwatch_headroom:bytes
-        expr: min by (cluster, node) (last_over_time(allocwatch_node_memory_headroom_bytes[2m]))
-
-      - record: node:allocwatch_headroom:ratio
-        expr: node:allocwatch_headroom:bytes / max by (cluster, node) (last_over_time(allocwatch_node_memory_capacity_bytes[2m]))
-
-      - record: node:allocwatch_machine_headroom:bytes
-        expr: min by (cluster, node) (last_over_time(allocwatch_node_memory_headroom_bytes{until="machine"}[2m]))
-
-      - record: node:allocwatch_pressure:avg2m
-        expr: max by (cluster, node) (avg_over_time(allocwatch_node_memory_pressure_ratio[2m]))
+        for: 0s
+        labels: {severity: warning}
+        annotations: *oom
 
       # The agent's suspect. On a node that does not answer, the last one is held.
       - record: consumer:allocwatch_grower:bytes
@@ -151,128 +230,16 @@ groups:
           or on (cluster, node)
             (consumer:allocwatch_grower:bytes and on (cluster, node) last_over_time(allocwatch_info[1h]) unless on (cluster, node) allocwatch_info)
 
-      - record: node:allocwatch_memory_left:seconds
-        expr: |2
-            min by (cluster, node) (allocwatch_node_memory_left_seconds)
-          or
-            (min by (cluster, node) (last_over_time(allocwatch_node_memory_left_seconds[2m])) unless on (cluster, node) allocwatch_info)
-
-      # The headroom that is falling, which need not be the least yet.
-      - record: node:allocwatch_memory_left:bytes
-        expr: |2
-            min by (cluster, node) (allocwatch_node_memory_headroom_bytes and on (cluster, node, until) allocwatch_node_memory_left_seconds)
-          or
-            node:allocwatch_headroom:bytes
-
-      # Without PSI, only the machine's own memory counts: under 128Mi, or gone within 10 minutes.
-      - record: node:allocwatch_squeezed:ratio
+      - record: node:allocwatch_headroom:ratio
         expr: |
-          node:allocwatch_headroom:ratio and max by (cluster, node) (last_over_time(allocwatch_node_memory_low[2m])) == 1 and (
-              node:allocwatch_pressure:avg2m > 0.1
-            or (
-                (node:allocwatch_machine_headroom:bytes < 128 * 2^20 or predict_linear(node:allocwatch_machine_headroom:bytes[5m], 600) < 0)
-              unless
-                node:allocwatch_pressure:avg2m
-            )
-          )
+          min by (cluster, node) (last_over_time(allocwatch_node_memory_headroom_bytes[2m]))
+            / max by (cluster, node) (last_over_time(allocwatch_node_memory_capacity_bytes[2m]))
 
-      - record: node:allocwatch_thrashing:bool
-        expr: group by (cluster, node) (node:allocwatch_squeezed:ratio or consumer:allocwatch_harm:ratio{cause="memory", critical="true"})
-
-      # A pod that starts up also takes memory steadily, so a trend must be near its end or three
-      # minutes old.
-      - record: node:allocwatch_running_out:bool
-        expr: |
-          group by (cluster, node) (
-              node:allocwatch_memory_left:seconds < 120
-            or
-              (node:allocwatch_memory_left:seconds and node:allocwatch_memory_left:seconds offset 90s and node:allocwatch_memory_left:seconds offset 3m)
-            or
-              (node:allocwatch_thrashing:bool and node:allocwatch_thrashing:bool offset 90s)
-          )
-
-      # Who fills the memory now, or else the culprit of a memory harm, or else of the latest kill.
-      - record: node:allocwatch_memory_suspect:bool
-        expr: |
-          group by (cluster, node, suspect) (
-              consumer:allocwatch_grower:bytes
-            or on (cluster, node)
-              label_replace(consumer:allocwatch_harm:ratio{cause="memory", culprit!=""}, "suspect", "$1", "culprit", "(.*)")
-            or on (cluster, node)
-              node:allocwatch_kill_suspect:timestamp
-          )
-
-      # Once it fires, it is held through the kills and the silence that follow, and for two more
-      # minutes: a kill frees memory before it is reported.
-      - alert: AllocwatchMemoryRunningOut
-        expr: |2
-            group by (cluster, node) (
-                node:allocwatch_running_out:bool
-              or
-                ALERTS{alertname="AllocwatchMemoryRunningOut", alertstate="firing"} and on (cluster, node) (
-                    last_over_time(node:allocwatch_running_out:bool[2m])
-                  or consumer:allocwatch_kill:timestamp
-                  or node:allocwatch_silent:bool
-                  or node:allocwatch_thrashing:bool
-                )
-            )
-          unless on (cluster, node)
-            ALERTS{alertname=~"AllocwatchNodeOOM|AllocwatchNodeSilentWhileFilling", alertstate="firing", severity="critical"}
-        for: 30s
-        labels: {severity: critical}
-        annotations:
-          summary: >-
-            {{ $labels.node }}
-            {{- range printf "node:allocwatch_memory_left:bytes{cluster=%q, node=%q}" (or $labels.cluster "") $labels.node | query }} has {{ humanize1024 .Value }}B of memory left
-            {{- else }} was running out of memory, and has gone silent{{ end }}
-            {{- range printf "node:allocwatch_memory_left:seconds{cluster=%q, node=%q}" (or $labels.cluster "") $labels.node | query }}, enough for {{ printf "%.0f" .Value }} s{{ end }}
-            {{- range printf "node:allocwatch_pressure:avg2m{cluster=%q, node=%q} > 0.01" (or $labels.cluster "") $labels.node | query }}; tasks stalled on it for {{ humanizePercentage .Value }} of the last 2 minutes{{ end }}.
-            {{- range printf "topk(1, consumer:allocwatch_harm:ratio{cluster=%q, node=%q, cause='memory', critical='true'})" (or $labels.cluster "") $labels.node | query }}
-            {{ .Labels.consumer }} stalls on memory.{{ end }}
-            {{ range printf "topk(1, node:allocwatch_memory_suspect:bool{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query -}}
-            Suspect: {{ .Labels.suspect }}.
-            {{- else }}No suspect can be named.{{ end }}
-            {{- range printf "topk(1, consumer:allocwatch_kill:timestamp{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query }}
-            {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} has been OOM-killed.{{ end }}
-          description: The node can freeze in reclaim before anything is evicted or killed.
-          runbook: docs/runbook.md#allocwatchmemoryrunningout
-
-      - alert: AllocwatchNodeOOM
-        expr: |
-          max by (cluster, node) (consumer:allocwatch_kill:timestamp)
-            unless on (cluster, node) ALERTS{alertname=~"AllocwatchMemoryRunningOut|AllocwatchNodeSilentWhileFilling", alertstate="firing"}
-        for: 0s
-        labels: {severity: critical}
-        annotations: &oom
-          summary: >-
-            {{ range printf "topk(1, consumer:allocwatch_kill:timestamp{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query -}}
-            OOM on {{ .Labels.node }}
-            {{ if eq .Labels.scope "kubepods" }}at the limit that all pods share
-            {{- else if eq .Labels.scope "qos" }}at a QoS tier's limit
-            {{- else if eq .Labels.scope "node" }}when the machine ran out of memory
-            {{- else }}by a userspace OOM daemon{{ end }}.{{ end }}
-            Killed:
-            {{- range $i, $_ := printf "topk(5, max by (cluster, consumer, consumer_namespace) (consumer:allocwatch_kill:timestamp{cluster=%q, node=%q}))" (or $labels.cluster "") $labels.node | query | sortByLabel "consumer" }}
-            {{- if $i }},{{ end }} {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }}{{ end }}.
-            {{ range printf "topk(1, node:allocwatch_kill_suspect:timestamp{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query -}}
-            Suspect: {{ .Labels.suspect }}.
-            {{- else }}No suspect can be named.{{ end }}
-          description: The victim is often not the cause. The suspect is whoever grew into the shortage.
-          runbook: docs/runbook.md#allocwatchnodeoom
-
-      # The same as a ticket, where the shortage has already paged.
-      - alert: AllocwatchNodeOOM
-        expr: |
-          max by (cluster, node) (consumer:allocwatch_kill:timestamp)
-            and on (cluster, node) ALERTS{alertname=~"AllocwatchMemoryRunningOut|AllocwatchNodeSilentWhileFilling", alertstate="firing"}
-        for: 0s
-        labels: {severity: warning}
-        annotations: *oom
-
-      # Squeezed, or under 10% after losing more than is left. Held while the node is silent.
+      # What a node's last scrapes showed: it thrashed, or was under 10% after losing more than is
+      # left. Held while the node is silent.
       - record: node:allocwatch_filling:ratio
         expr: |2
-            node:allocwatch_squeezed:ratio
+            node:allocwatch_headroom:ratio and max by (cluster, node) (last_over_time(allocwatch_node_memory_thrashing[2m])) == 1
           or
             node:allocwatch_headroom:ratio < 0.1 and (
               max_over_time(node:allocwatch_headroom:ratio[5m]) - node:allocwatch_headroom:ratio
@@ -323,108 +290,95 @@ groups:
           description: Eviction should have ended this, and has not. The next step is an OOM kill.
           runbook: docs/runbook.md#allocwatchpodsoverallocatablememory
 
-      # CPU
+      # Harms. The words for a cause are the agent's, in the label `how`.
 
-      - record: consumer:allocwatch_starved:share5m
-        expr: |
-          sum by (cluster, node, consumer, consumer_namespace, critical) (count_over_time(allocwatch_consumer_cpu_starved_ratio[5m]))
-            / on (cluster, node) group_left () node:allocwatch_scrapes:count5m
-
-      - record: consumer:allocwatch_starved_wait:sum5m
-        expr: sum by (cluster, node, consumer, consumer_namespace, critical) (sum_over_time(allocwatch_consumer_cpu_starved_ratio[5m]))
-
-      # Those who were the culprit for a quarter of a victim's wait or more. The agent leaves
-      # `culprit` empty for an estimated request.
-      - record: pair:allocwatch_starved_by:share5m
-        expr: |
-          sum by (cluster, node, consumer, consumer_namespace, critical, culprit) (
-            sum_over_time(allocwatch_consumer_cpu_starved_ratio{culprit!=""}[5m])
-          ) / ignoring (culprit) group_left () consumer:allocwatch_starved_wait:sum5m >= 0.25
-
-      - alert: AllocwatchKubeletStalled
+      # A victim's harm in the present. Texts name only these, and so no culprit that has gone.
+      - record: consumer:allocwatch_harm:factor
         expr: |2
+            max by (cluster, node, consumer, consumer_namespace, cause, how, critical, culprit) (allocwatch_consumer_harm_factor)
+          or on (cluster, node)
             (
-              sum by (cluster, node, consumer) (consumer:allocwatch_starved_wait:sum5m{critical="true"})
-                / on (cluster, node) group_left () node:allocwatch_scrapes:count5m
-            ) > clamp_min(10 * sum by (cluster, node, consumer) (rate(allocwatch_consumer_cpu_usage_seconds_total{slice="kube"}[5m])), 0.5)
-          and on (cluster, node, consumer)
-            consumer:allocwatch_starved:share5m{critical="true"} > 0.5
+              max by (cluster, node, consumer, consumer_namespace, cause, how, critical, culprit) (last_over_time(allocwatch_consumer_harm_factor[2m]))
+                unless on (cluster, node) allocwatch_info
+            )
+
+      # The victims that were harmed in most scrapes, and the share of those.
+      - record: consumer:allocwatch_harm:share5m
+        expr: |
+          sum by (cluster, node, consumer, consumer_namespace, cause, critical) (count_over_time(allocwatch_consumer_harm_ratio[5m]))
+            / on (cluster, node) group_left () node:allocwatch_scrapes:count5m > 0.5
+
+      # Where that is the kubelet or the runtime, the seconds that it lost each second.
+      - record: consumer:allocwatch_critical_harm:avg5m
+        expr: |
+          sum by (cluster, node, consumer, cause) (sum_over_time(allocwatch_consumer_harm_ratio{critical="true"}[5m]))
+            / on (cluster, node) group_left () node:allocwatch_scrapes:count5m
+          and on (cluster, node, consumer, cause) consumer:allocwatch_harm:share5m{critical="true"}
+
+      # Memory and disks have pages of their own.
+      - alert: AllocwatchKubeletStalled
+        expr: |
+          consumer:allocwatch_critical_harm:avg5m{cause!~"memory|disk"} > on (cluster, node, consumer) group_left ()
+            clamp_min(10 * sum by (cluster, node, consumer) (rate(allocwatch_consumer_cpu_usage_seconds_total{slice="kube"}[5m])), 0.5)
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: >-
-            {{ $labels.consumer }} on {{ $labels.node }} waits for a CPU over ten times as long as it runs.
-            {{ range $i, $_ := printf "sort_desc(pair:allocwatch_starved_by:share5m{cluster=%q, node=%q, consumer=%q, critical='true'})" (or $labels.cluster "") $labels.node $labels.consumer | query -}}
-            {{ if $i }} Also by{{ else }}It is starved by{{ end }} {{ .Labels.culprit }}.
-            {{- else }}No culprit can be named.{{ end }}
+          summary: &kubelet >-
+            {{- range printf "topk(1, consumer:allocwatch_harm:factor{cluster=%q, node=%q, cause=%q, consumer=%q, critical='true'})" (or $labels.cluster "") $labels.node $labels.cause $labels.consumer | query }}
+            {{- with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} on {{ .Labels.node }}
+            {{ if lt .Value 100.0 }}runs {{ printf "%.1f" .Value }} times slower{{ else }}hardly runs{{ end }}, {{ .Labels.how }}.
+            {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named.{{ end }}
+            {{- else }}{{ $labels.consumer }} on {{ $labels.node }} keeps being held up ({{ $labels.cause }}), though not at this moment.{{ end }}
           description: Probes and heartbeats can time out, and the node can go NotReady.
           runbook: docs/runbook.md#allocwatchkubeletstalled
 
       - alert: AllocwatchKubeletStarved
-        expr: max by (cluster, node, consumer) (consumer:allocwatch_starved:share5m{critical="true"}) > 0.5
+        expr: max by (cluster, node, consumer, cause) (consumer:allocwatch_harm:share5m{cause="cpu", critical="true"})
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: >-
-            {{ $labels.consumer }} on {{ $labels.node }} waits for a CPU longer than it runs.
-            {{ range $i, $_ := printf "sort_desc(pair:allocwatch_starved_by:share5m{cluster=%q, node=%q, consumer=%q, critical='true'})" (or $labels.cluster "") $labels.node $labels.consumer | query -}}
-            {{ if $i }} Also by{{ else }}It is starved by{{ end }} {{ .Labels.culprit }}.
-            {{- else }}No culprit can be named.{{ end }}
+          summary: *kubelet
           description: It was starved for {{ humanizePercentage $value }} of the last 5 minutes.
           runbook: docs/runbook.md#allocwatchkubeletstarved
 
       - alert: AllocwatchPodsStarved
-        expr: count by (cluster, node) (consumer:allocwatch_starved:share5m{critical="false"} > 0.5)
+        expr: count by (cluster, node) (consumer:allocwatch_harm:share5m{cause="cpu", critical="false"})
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ $value }} pod(s) on {{ $labels.node }} are starved of CPU within their request.
-            {{- range printf "topk(1, consumer:allocwatch_starved_wait:sum5m{cluster=%q, node=%q, critical='false'} and consumer:allocwatch_starved:share5m > 0.5)" (or $labels.cluster "") $labels.node | query }}
-            Worst off: {{ .Labels.consumer_namespace }}/{{ .Labels.consumer }}.
-            {{ range $i, $_ := printf "sort_desc(pair:allocwatch_starved_by:share5m{cluster=%q, node=%q, consumer=%q, consumer_namespace=%q})" (or $labels.cluster "") .Labels.node .Labels.consumer .Labels.consumer_namespace | query -}}
-            {{ if $i }} Also by{{ else }}It is starved by{{ end }} {{ .Labels.culprit }}.
-            {{- else }}No culprit can be named.{{ end }}{{ end }}
-          description: They wait for a CPU longer than they run, and their own limits are not the cause.
+            {{- range printf "topk(1, consumer:allocwatch_harm:factor{cluster=%q, node=%q, cause='cpu', critical='false'})" (or $labels.cluster "") $labels.node | query }}
+            {{- with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} on {{ .Labels.node }}
+            {{ if lt .Value 100.0 }}runs {{ printf "%.1f" .Value }} times slower{{ else }}hardly runs{{ end }}, {{ .Labels.how }}.
+            {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named.{{ end }}
+            {{- else }}Pods on {{ $labels.node }} keep being starved of CPU, though not at this moment.{{ end }}
+          description: "{{ $value }} pod(s) there are starved of CPU within their request. Their own limits are not the cause."
           runbook: docs/runbook.md#allocwatchpodsstarved
 
-      # Stalls on memory and disks, and CPU that the hypervisor or interrupts took
-
-      - record: node_cause:allocwatch_harm:share5m
-        expr: |
-          max by (cluster, node, cause, critical) (
-            sum by (cluster, node, consumer, consumer_namespace, cause, critical) (count_over_time(allocwatch_consumer_harm_ratio{cause!="cpu"}[5m]))
-          ) / on (cluster, node) group_left () node:allocwatch_scrapes:count5m
-
       - alert: AllocwatchKubeletStalledOnDisk
-        expr: |
-          group by (cluster, node) (
-            sum by (cluster, node, consumer) (sum_over_time(allocwatch_consumer_harm_ratio{cause="disk", critical="true"}[5m]))
-              / on (cluster, node) group_left () node:allocwatch_scrapes:count5m > 0.5
-          ) and on (cluster, node) node_cause:allocwatch_harm:share5m{cause="disk", critical="true"} > 0.5
+        expr: max by (cluster, node) (consumer:allocwatch_critical_harm:avg5m{cause="disk"}) > 0.5
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: >-
-            {{ range printf "topk(1, consumer:allocwatch_harm:ratio{cluster=%q, node=%q, cause='disk', critical='true'})" (or $labels.cluster "") $labels.node | query -}}
-            {{ .Labels.consumer }} on {{ .Labels.node }} stalls {{ printf "%.2f" .Value }} s a second on {{ with .Labels.at }}disk {{ . }}{{ else }}a disk{{ end }}.
-            {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named; the disk may just be slow.{{ end }}
+            {{- range printf "topk(1, consumer:allocwatch_harm:factor{cluster=%q, node=%q, cause='disk', critical='true'})" (or $labels.cluster "") $labels.node | query }}
+            {{- with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} on {{ .Labels.node }}
+            {{ if lt .Value 100.0 }}runs {{ printf "%.1f" .Value }} times slower{{ else }}hardly runs{{ end }}, {{ .Labels.how }}.
+            {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named.{{ end }}
             {{- else }}The kubelet or the runtime on {{ $labels.node }} keeps stalling on a disk, though not at this moment.{{ end }}
           description: Probes and heartbeats can time out, and the node can go NotReady.
           runbook: docs/runbook.md#allocwatchkubeletstalledondisk
 
       - alert: AllocwatchStalled
-        expr: group by (cluster, node, cause) (node_cause:allocwatch_harm:share5m > 0.5)
+        expr: group by (cluster, node, cause) (consumer:allocwatch_harm:share5m{cause!="cpu"})
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: >-
-            {{ range printf "topk(1, consumer:allocwatch_harm:ratio{cluster=%q, node=%q, cause=%q})" (or $labels.cluster "") $labels.node $labels.cause | query -}}
-            {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} on {{ .Labels.node }} loses {{ printf "%.2f" .Value }} s a second to
-            {{ if eq .Labels.cause "steal" }}the hypervisor. Nobody on the node is to blame.
-            {{- else if eq .Labels.cause "irq" }}interrupts. Nobody on the node is to blame.
-            {{- else }}{{ if eq .Labels.cause "memory" }}a shortage of memory{{ else }}{{ with .Labels.at }}disk {{ . }}{{ else }}a disk{{ end }}{{ end }}.
-            {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named.{{ end }}{{ end }}
+            {{- range printf "topk(1, consumer:allocwatch_harm:factor{cluster=%q, node=%q, cause=%q})" (or $labels.cluster "") $labels.node $labels.cause | query }}
+            {{- with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} on {{ .Labels.node }}
+            {{ if lt .Value 100.0 }}runs {{ printf "%.1f" .Value }} times slower{{ else }}hardly runs{{ end }}, {{ .Labels.how }}.
+            {{ with .Labels.culprit }}Culprit: {{ . }}.{{ else }}No culprit can be named.{{ end }}
             {{- else }}Stalls ({{ $labels.cause }}) keep coming back on {{ $labels.node }}, though there is none at this moment.{{ end }}
           description: The cause is outside the victim, and is not its own limit.
           runbook: docs/runbook.md#allocwatchstalled
@@ -543,20 +497,34 @@ groups:
             or
               1 - last_over_time(allocwatch_node_filesystem_used_bytes[2m]) / last_over_time(allocwatch_node_filesystem_size_bytes[2m]) < 0.08
                 unless last_over_time(allocwatch_node_filesystem_headroom_bytes[2m])
-            or
-              last_over_time(allocwatch_node_eviction_left_ratio{signal=~".*inodesFree"}[2m]) < 0.02
           )
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: >-
-            The kubelet's filesystem on {{ $labels.node }} has {{ humanizePercentage $value }}
-            {{- range printf "min(last_over_time(allocwatch_node_eviction_left_ratio{cluster=%q, node=%q, signal=~'.*inodesFree'}[2m])) == %v" (or $labels.cluster "") $labels.node $value | query }} of its inodes{{ end }} left.
+            The kubelet's filesystem on {{ $labels.node }} has {{ humanizePercentage $value }} left.
             {{ range printf "topk(1, consumer:allocwatch_storage:share{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query -}}
             {{ .Labels.consumer_namespace }}/{{ .Labels.consumer }} holds {{ humanizePercentage .Value }} of what is used.
             {{- else }}No pod can be named.{{ end }}
           description: That is until eviction begins or, with no threshold, until it is full.
           runbook: docs/runbook.md#allocwatchfilesystemrunningout
+
+      # The same bounds. Nobody is named: whoever holds the most bytes need not hold the most files.
+      - alert: AllocwatchInodesRunningOut
+        expr: |
+          min by (cluster, node, filesystem) (last_over_time(allocwatch_node_filesystem_inodes_free_ratio[2m])) and on (cluster, node, filesystem) (
+              last_over_time(allocwatch_node_filesystem_inodes_free_ratio[2m]) < 0.08
+            or
+              label_replace(last_over_time(allocwatch_node_eviction_left_ratio{signal=~".*inodesFree"}[2m]) < 0.02, "filesystem", "$1", "signal", "(.*)[.].*")
+          )
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The {{ if eq $labels.filesystem "imagefs" }}runtime's{{ else }}kubelet's{{ end }} filesystem on {{ $labels.node }}
+            has {{ humanizePercentage $value }} of its inodes free.
+          description: Pods are evicted at the kubelet's threshold, and with no inode left no file can be created.
+          runbook: docs/runbook.md#allocwatchinodesrunningout
 
       - record: consumer:allocwatch_tasks:share
         expr: |
@@ -584,6 +552,20 @@ groups:
             {{- else }}No consumer can be named.{{ end }}
           description: At the limit, no process or thread can start there.
           runbook: docs/runbook.md#allocwatchpidsrunningout
+
+      # A threshold on pid.available can lie well before the alert above.
+      - alert: AllocwatchPIDEvictionNear
+        expr: min by (cluster, node) (last_over_time(allocwatch_node_eviction_left_ratio{signal="pid.available"}[2m])) < 0.05
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $labels.node }} {{ if gt $value 0.0 }}has {{ humanizePercentage $value }} of its PIDs left until{{ else }}is past the threshold for PIDs at which{{ end }} the kubelet evicts pods.
+            {{ range printf "topk(1, consumer:allocwatch_tasks:share{cluster=%q, node=%q})" (or $labels.cluster "") $labels.node | query -}}
+            {{ with .Labels.consumer_namespace }}{{ . }}/{{ end }}{{ .Labels.consumer }} holds {{ humanizePercentage .Value }} of the node's tasks.
+            {{- else }}No consumer can be named.{{ end }}
+          description: The kubelet evicts by priority first, so the pod that goes need not be the one that holds them.
+          runbook: docs/runbook.md#allocwatchpidevictionnear
 
       # The agent
 
@@ -615,6 +597,23 @@ groups:
           summary: Prometheus has no target in the job allocwatch{{ with $labels.cluster }} for {{ . }}{{ end }}.
           description: Either no agent is scraped, or the job has another name.
           runbook: docs/runbook.md#allocwatchnoagents
+
+      # This takes kube-state-metrics. Windows, Fargate and virtual nodes cannot run the agent.
+      - alert: AllocwatchNodeWithoutAgent
+        expr: |2
+            group by (cluster, node) (kube_node_info{os_image!~"Windows.*|", node!~"fargate-.*"})
+          and on (cluster, node)
+            kube_node_status_condition{condition="Ready", status="true"} == 1
+          and on (cluster)
+            job:allocwatch_targets:count
+          unless on (cluster, node)
+            (allocwatch_info or label_replace(up{job="allocwatch"}, "node", "$1", "instance", "(.*)"))
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.node }} is Ready, and has no allocwatch agent."
+          description: Nothing on that node is measured, and no other alert can fire for it.
+          runbook: docs/runbook.md#allocwatchnodewithoutagent
 
       # One for each cause, since a cause such as an API outage reaches every node.
       - record: node_id:allocwatch_degraded:max2m

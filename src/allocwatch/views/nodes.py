@@ -5,15 +5,14 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from allocwatch.model.budgets.node import Resource
-from allocwatch.model.summary.node_state import VERDICTS, Kill, NodeState
-from allocwatch.views.causes import WORDS
+from allocwatch.model.summary.node_state import VERDICTS, Kill, NodeState, Slowed
 from allocwatch.views.columns import columns
 from allocwatch.views.harms import per_second
+from allocwatch.views.slowdowns import times_slower
 from allocwatch.views.text import UNKNOWN, amount, size
 from allocwatch.views.times import duration
 
 _HEADS = ("NODE", "VERDICT", "HEADROOM", "KILLED(10m)", "AUDIT", "WHAT")
-_CAUSES: dict[str, str] = {cause: words.loses for cause, words in WORDS.items()}
 _UNITS = {"cpu": "cores", "memory": "of memory", "ephemeral-storage": "of storage", "pid": "tasks"}
 
 
@@ -43,8 +42,11 @@ def _trouble(state: NodeState) -> Iterator[str]:
         yield f"the {role} {'was' if how == 'restarted' else 'is'} {how}"
     if state.harms:
         harm, more = state.harms[0], len({each.victim for each in state.harms}) - 1
-        how = _CAUSES.get(harm.cause, f"to {harm.cause}")
-        told = f"{harm.victim} loses {per_second(harm.stalled)} {how}"
+        told = (
+            f"{harm.victim} runs {times_slower(harm.factor)}, {harm.how}"
+            if harm.factor
+            else f"{harm.victim} loses {per_second(harm.stalled)} ({harm.cause})"
+        )
         yield (
             told
             + f", culprit {harm.culprit}" * bool(harm.culprit)
@@ -56,6 +58,9 @@ def _trouble(state: NodeState) -> Iterator[str]:
         left = state.seconds_left
         told = "memory is low" if left is None else f"memory lasts {duration(left)} more"
         yield told + f", suspect {state.memory_suspect}" * bool(state.memory_suspect)
+    if state.verdict == "slowed" and state.slowdowns:
+        more = sum(not each.own_limit for each in state.slowdowns[1:])
+        yield _slowed(state.slowdowns[0]) + f" ({more} more slowed)" * bool(more)
 
 
 def _asides(state: NodeState) -> Iterator[str]:
@@ -64,8 +69,14 @@ def _asides(state: NodeState) -> Iterator[str]:
         yield f"{pool} are over by {', '.join(parts)}"
     if state.verdict == "unknown":
         yield "no budget is known"
+    yield from map(_slowed, state.slowdowns[:1])
     if state.kills:
         yield f"{_killed(state.kills[0])} at its own limit"
+
+
+def _slowed(slowed: Slowed) -> str:
+    told = f"{slowed.who} runs {times_slower(slowed.factor, slowed.saturated)}, {slowed.how}"
+    return told + f" behind {slowed.behind}" * bool(slowed.behind)
 
 
 def _killed(kill: Kill) -> str:

@@ -5,11 +5,11 @@ from msgspec import structs
 from prometheus_client.parser import text_string_to_metric_families
 
 from allocwatch.agent.state import State
-from allocwatch.model.budgets.node import NodeInfo, Resources
+from allocwatch.model.budgets.node import Filesystem, NodeInfo, Resources
 from allocwatch.model.judging.causes import HARM_CAUSES
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.naming import process_of
-from allocwatch.model.samples.sample import Blocked, Waits
+from allocwatch.model.samples.sample import Blocked, Machine, Waits
 from allocwatch.model.timeline import Timeline
 from allocwatch.model.totals.ledger import Ledger, advance
 from allocwatch.views.metrics.exposition import exposition, reference
@@ -100,6 +100,22 @@ def test_the_suspect_is_the_agents_and_never_an_estimate(estimated):
     series = scrape_of(judged(incidents=(incident,), machine={"memory_suspect": suspect}))
     for metric in ("consumer_last_suspect_timestamp_seconds", "node_memory_suspect_bytes"):
         assert list(values(series, metric, "suspect")) == ([] if estimated else ["batch/leak"])
+
+
+def test_three_seconds_of_starvation_count_as_three():
+    hog, calm = pod("hog", 3.9), daemon("kubelet.service", 0.05)
+    starved = daemon("kubelet.service", 0.05, behind={"pod/uid-hog": 0.5})
+    series = scrape(*[[starved, hog]] * 3, *[[calm, hog]] * 15)
+    counted = values(series, "consumer_cpu_starved_seconds_total", "consumer")
+    assert counted["kubelet.service"] == pytest.approx(3)
+
+
+def test_inodes_are_given_for_each_filesystem_with_no_threshold():
+    images = Filesystem(GI, 0, GI, inodes=100, inodes_free=3)
+    nodefs = Filesystem(GI, 0, GI, inodes=100, inodes_free=50, images=images)
+    series = scrape([pod("a")], machine=Machine(filesystem=nodefs))
+    free = values(series, "node_filesystem_inodes_free_ratio", "filesystem")
+    assert free == {"nodefs": 0.5, "imagefs": 0.03}
 
 
 def test_level_pods_gives_every_pod_series():
@@ -193,7 +209,8 @@ def test_series_are_bounded():
         scrape(*[everyone] * 3, **options),
         scrape(*[everyone] * 3, level="pods", **options),
     )
-    assert sum(s.name == "allocwatch_consumer_harm_ratio" for s in default) == MAX_PAIRS
+    for name in ("harm_ratio", "harm_factor", "slowdown_factor"):
+        assert sum(s.name == f"allocwatch_consumer_{name}" for s in default) == MAX_PAIRS
     # A live node also has those of the machine, the audit and the losses.
     assert len(default) <= 600 - 75
     assert len(full) - len(default) <= 25 * 110

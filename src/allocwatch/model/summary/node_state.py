@@ -22,6 +22,8 @@ METRICS = (
     "node_overrun",
     "node_outage",
     "consumer_harm_ratio",
+    "consumer_harm_factor",
+    "consumer_slowdown_factor",
     "consumer_last_kill_timestamp_seconds",
     "node_memory_headroom_bytes",
     "node_memory_left_seconds",
@@ -45,6 +47,19 @@ class NodeHarm(Struct, frozen=True, kw_only=True):
     stalled: float
     critical: bool
     culprit: str | None
+    #: How many times slower it runs, and the cause in its agent's words.
+    factor: float | None = None
+    how: str | None = None
+
+
+class Slowed(Struct, frozen=True, kw_only=True):
+    who: str
+    factor: float
+    cause: str
+    how: str
+    behind: str | None
+    own_limit: bool
+    saturated: bool
 
 
 class Kill(Struct, frozen=True, kw_only=True):
@@ -64,6 +79,8 @@ class NodeState(Struct, frozen=True, kw_only=True):
     #: The state of the kubelet or the runtime, by role.
     outages: dict[str, str] = {}
     harms: tuple[NodeHarm, ...] = ()
+    #: The worst first, and those at their own limit last.
+    slowdowns: tuple[Slowed, ...] = ()
     #: Each victim's latest of the last ten minutes, the gravest first.
     kills: tuple[Kill, ...] = ()
     #: The least of the memory headrooms, how long it lasts if it is falling, and who fills it.
@@ -82,6 +99,7 @@ def worst_first(states: Iterable[NodeState]) -> list[NodeState]:
         return (
             VERDICTS.index(state.verdict),
             (not harm.critical, -harm.stalled) if harm else (True, 0),
+            -state.slowdowns[0].factor if state.verdict == "slowed" and state.slowdowns else 0,
             -len(state.kills),
             state.headroom if state.headroom is not None else float("inf"),
             state.node,
@@ -113,7 +131,8 @@ def node_state(node: str, readings: Iterable[Reading], now: float) -> NodeState:
         node=node,
         verdict=verdict,
         outages={r.labels.get("role", ""): r.labels.get("state", "") for r in of["node_outage"]},
-        harms=_harms(of["consumer_harm_ratio"]),
+        harms=_harms(of["consumer_harm_ratio"], of["consumer_harm_factor"]),
+        slowdowns=_slowdowns(of["consumer_slowdown_factor"]),
         kills=_kills(of["consumer_last_kill_timestamp_seconds"]),
         headroom=least("node_memory_headroom_bytes"),
         seconds_left=least("node_memory_left_seconds"),
@@ -129,18 +148,38 @@ def _who(labels: Mapping[str, str]) -> str:
     return "/".join(filter(None, (labels.get("consumer_namespace"), labels.get("consumer"))))
 
 
-def _harms(readings: Iterable[Reading]) -> tuple[NodeHarm, ...]:
-    harms = {
-        NodeHarm(
+def _harms(ratios: Iterable[Reading], factors: Iterable[Reading]) -> tuple[NodeHarm, ...]:
+    felt = {(_who(each.labels), each.labels.get("cause")): each for each in factors}
+    harms = set()
+    for _, labels, value in ratios:
+        factor = felt.get((_who(labels), labels.get("cause")))
+        harm = NodeHarm(
             victim=_who(labels),
             cause=labels.get("cause", ""),
             stalled=value,
             critical=labels.get("critical") == "true",
             culprit=labels.get("culprit") or None,
+            factor=factor.value if factor else None,
+            how=factor.labels.get("how") if factor else None,
+        )
+        harms.add(harm)
+    return tuple(sorted(harms, key=lambda harm: (not harm.critical, -harm.stalled, harm.victim)))
+
+
+def _slowdowns(readings: Iterable[Reading]) -> tuple[Slowed, ...]:
+    found = {
+        Slowed(
+            who=_who(labels),
+            factor=value,
+            cause=labels.get("cause", ""),
+            how=labels.get("how", ""),
+            behind=labels.get("behind") or None,
+            own_limit=labels.get("own_limit") == "true",
+            saturated=labels.get("saturated") == "true",
         )
         for _, labels, value in readings
     }
-    return tuple(sorted(harms, key=lambda harm: (not harm.critical, -harm.stalled, harm.victim)))
+    return tuple(sorted(found, key=lambda each: (each.own_limit, -each.factor, each.who)))
 
 
 def _kills(readings: Iterable[Reading]) -> tuple[Kill, ...]:

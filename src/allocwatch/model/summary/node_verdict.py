@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
+from allocwatch.model.judging.causes import HARM_CAUSES
 from allocwatch.model.report import Report
 from allocwatch.model.summary.stories import Story
 from allocwatch.model.totals.episodes import POOLS, Pool, worth_showing
@@ -11,7 +12,16 @@ from allocwatch.model.totals.ledger import Ledger
 #: The gravest first. An agent is often silent because its node is in trouble. `silent` and
 #: `no-agent` are the two that no agent says of itself.
 Verdict = Literal[
-    "outage", "harm", "killed", "low-memory", "silent", "no-agent", "over", "unknown", "ok"
+    "outage",
+    "harm",
+    "killed",
+    "low-memory",
+    "silent",
+    "no-agent",
+    "slowed",
+    "over",
+    "unknown",
+    "ok",
 ]
 
 
@@ -35,6 +45,7 @@ def judge_node(report: Report, ledger: Ledger) -> NodeVerdict:
         "harm": report.harms,
         "killed": any(Story((incident,)).gravity for _, incident in ledger.incidents),
         "low-memory": report.machine.headroom.low or report.machine.memory_trend,
+        "slowed": any(each.slowdown.cause in HARM_CAUSES for each in report.slowdowns),
         "over": overruns,
         "unknown": not known,
     }

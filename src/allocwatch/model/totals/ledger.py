@@ -10,6 +10,7 @@ from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.labels import Label, label_of
 from allocwatch.model.totals.episodes import Episode, follow
+from allocwatch.model.totals.memory_episodes import MemoryEpisodes, follow_memory
 
 #: How long a consumer that is gone, or an incident, is remembered.
 RETENTION_SECONDS = 600
@@ -64,6 +65,7 @@ class Ledger(Struct, frozen=True, kw_only=True):
     episodes: tuple[Episode, ...] = ()
     #: The episodes that the latest report closed.
     closed: tuple[Episode, ...] = ()
+    memory: MemoryEpisodes = MemoryEpisodes()
 
 
 def advance(ledger: Ledger, report: Report) -> Ledger:
@@ -102,6 +104,7 @@ def advance(ledger: Ledger, report: Report) -> Ledger:
         incidents=tuple(recent),
         episodes=episodes,
         closed=closed,
+        memory=follow_memory(ledger.memory, report),
     )
 
 

@@ -10,7 +10,8 @@ from allocwatch.model.judging.unmet import unmet_cores
 from allocwatch.model.report import Report, total
 from allocwatch.model.samples.labels import Label
 from allocwatch.model.samples.sample import Waits
-from allocwatch.views.metrics import rows
+from allocwatch.model.totals.memory_episodes import thrashes
+from allocwatch.views.metrics import memory, rows
 from allocwatch.views.metrics.scrape import Scrape
 
 Kind = Literal["gauge", "counter", "histogram"]
@@ -162,22 +163,31 @@ METRICS = (
                       sorted(s.report.machine.eviction, key=attrgetter("left")) if m.capacity)),
     Metric("node_memory_headroom_bytes", "gauge", ("until",),
            "Memory left until eviction, the kubepods_limit, or the machine runs out.",
-           rows.headroom),
+           memory.headroom),
     Metric("node_memory_low", "gauge", (), "1 while the least headroom is low, and otherwise 0.",
-           rows.memory_low),
+           memory.low),
     _node("memory_pressure_ratio", "machine.memory_pressure",
           "The fraction of time in which some task stalled on memory."),
     Metric("node_memory_grower_bytes", "gauge", _WHO,
-           "Five minutes' growth of the one consumer that grows fastest now.", rows.grower),
+           "Five minutes' growth of the one consumer that grows fastest now.", memory.grower),
     Metric("node_memory_decline_bytes_per_second", "gauge", ("until",),
            "How fast a headroom falls, while it falls steadily and ends within 10 minutes.",
-           lambda s: rows.trend(s, "bytes_per_second")),
+           lambda s: memory.trend(s, "bytes_per_second")),
     Metric("node_memory_left_seconds", "gauge", ("until",),
            "The time until that headroom ends, at that rate.",
-           lambda s: rows.trend(s, "seconds_left")),
+           lambda s: memory.trend(s, "seconds_left")),
     Metric("node_memory_suspect_bytes", "gauge", (*_WHO, "suspect", "reason"),
            "Who fills the memory while it is low or falling: what it `grew` by, or is "
-           "`above_request`. No series if its request is an estimate.", rows.memory_suspect),
+           "`above_request`. No series if its request is an estimate.", memory.suspect),
+    Metric("node_memory_thrashing", "gauge", (),
+           "1 while the kubelet or runtime stalls on memory, or many do and headroom is low.",
+           lambda s: [((), float(thrashes(s.report)))]),
+    Metric("node_memory_episode_left_bytes", "gauge", ("since", "state", "suspect", "gone"),
+           "The headroom, for each leak that pages: `running-out`, `easing` or `over`. `gone` is "
+           "true once its suspect has left the node.", memory.episodes),
+    Metric("node_memory_episode_kill_timestamp_seconds", "gauge",
+           ("since", *_WHO, "kind", "scope", "suspect", "gone"),
+           "The latest kills of that episode, with their own suspect.", memory.episode_kills),
     _node("cpu_steal_cores", "machine.steal", "CPU that the hypervisor took."),
     _node("cpu_irq_cores", "machine.irq", "CPU that interrupts took."),
     Metric("node_disk_busy_ratio", "gauge", ("device",),
@@ -191,6 +201,9 @@ METRICS = (
     _node("filesystem_size_bytes", "machine.filesystem.capacity", "The kubelet's filesystem."),
     _node("filesystem_used_bytes", "machine.filesystem.used", "All use of it, not only the pods'."),
     _node("filesystem_headroom_bytes", "machine.filesystem_headroom", "Left on it until eviction."),
+    Metric("node_filesystem_inodes_free_ratio", "gauge", ("filesystem",),
+           "The fraction of inodes that is free on nodefs, and on imagefs if that is another.",
+           rows.free_inodes),
     _node("tasks", "machine.tasks", "Threads on the machine."),
     _node("tasks_capacity", "node.capacity.pid", "The most threads that the kernel allows."),
     _node("max_pods", "node.max_pods", "The kubelet's maxPods."),
@@ -264,6 +277,14 @@ METRICS = (
     Metric("consumer_harm_ratio", "gauge", (*_WHO, "cause", "at", "critical", "culprit"),
            "Seconds per second that a victim is stalled: the 10 gravest harms. `at` is the disk or "
            "the memory limit. `critical` is true for the kubelet and the runtime.", rows.harms),
+    Metric("consumer_harm_factor", "gauge", (*_WHO, "cause", "how", "critical", "culprit"),
+           "How many times slower the same victims run. `how` is the cause in words.",
+           rows.harm_factors),
+    Metric("consumer_slowdown_factor", "gauge",
+           (*_WHO, "cause", "how", "behind", "own_limit", "saturated"),
+           "How many times slower it runs, harm or not: the 10 worst, or at level pods all. "
+           "`behind` had most of that CPU or disk, which is no blame. If `saturated`, it is a "
+           "floor.", rows.slowdowns),
     Metric("consumer_stalled_ratio", "gauge", (*_WHO, "stall"),
            "Seconds per second stalled as for a slice, harm or not: the 5 largest.", rows.stalls),
     _consumer("cpu_request_cores", "cpu.request", "A pod's effective request."),

@@ -6,6 +6,7 @@ from typing import get_args
 
 from allocwatch import __version__
 from allocwatch.model.budgets.node import Resource
+from allocwatch.model.felt import Behind, Slowdown
 from allocwatch.model.judging.causes import HARM_CAUSES
 from allocwatch.model.report import Culprit, Harm, Verdict
 from allocwatch.model.samples.consumer_id import SLICES, ConsumerId
@@ -13,8 +14,10 @@ from allocwatch.model.samples.incident import MemorySuspect, Scope
 from allocwatch.model.samples.labels import label_of
 from allocwatch.model.samples.sample import Waits
 from allocwatch.model.totals.ledger import RETENTION_SECONDS
+from allocwatch.views.causes import WORDS
 from allocwatch.views.metrics.scrape import MAX_KILLED, MAX_PAIRS, Scrape
 from allocwatch.views.names import workload_title
+from allocwatch.views.slowdowns import how
 
 Row = tuple[tuple[str, ...], float | None]
 
@@ -25,28 +28,13 @@ _MAX_STALLS = 5
 _MAX_DISKS = 3
 #: The CPU stalls have metrics of their own.
 _STALLS = ("memory", "own_memory_limit", "disk")
-_UNKNOWN = ("unknown", "unknown", "", "")
+UNKNOWN = ("unknown", "unknown", "", "")
 
 
 def info(scrape: Scrape) -> Iterator[Row]:
     node = scrape.report.node
     place = (node.pool or "", node.instance_type or "", node.provider or "")
     yield (__version__, scrape.report.source, *place), 1
-
-
-def headroom(scrape: Scrape) -> Iterator[Row]:
-    for until in ("eviction", "kubepods_limit", "machine"):
-        yield (until,), getattr(scrape.report.machine.headroom, until)
-
-
-def memory_low(scrape: Scrape) -> Iterator[Row]:
-    if (left := scrape.report.machine.headroom).first:
-        yield (), float(left.low)
-
-
-def grower(scrape: Scrape) -> Iterator[Row]:
-    if who := scrape.report.machine.memory_grower:
-        yield label_of(who), who.bytes
 
 
 def requested(scrape: Scrape, resource: Resource) -> Iterator[Row]:
@@ -90,10 +78,10 @@ def _blamed(harm: Harm) -> Culprit | None:
 def _harm_labels(harm: Harm) -> tuple[str, str]:
     """The values of `critical` and `culprit`."""
     culprit = _blamed(harm)
-    return str(harm.critical).lower(), _name(culprit) if culprit else ""
+    return str(harm.critical).lower(), name_of(culprit) if culprit else ""
 
 
-def _name(who: Culprit | MemorySuspect) -> str:
+def name_of(who: Culprit | MemorySuspect | Behind) -> str:
     """As the views call it, less what would make a new series: a count, or a serial number."""
     return workload_title(who, who.pods) if who.kind == "pod" else label_of(who).consumer
 
@@ -104,12 +92,34 @@ def starved(scrape: Scrape) -> Iterator[Row]:
         yield (*label_of(harm.victim), *_by(_blamed(harm)), *_harm_labels(harm)), harm.stalled
 
 
-def harms(scrape: Scrape) -> Iterator[Row]:
+def _gravest(scrape: Scrape) -> list[Harm]:
     """Each cause keeps its gravest, so that a crowd of one cannot silence another's alert."""
     ranked = sorted(scrape.report.harms, key=lambda harm: not harm.critical)
     firsts = {harm.cause: harm for harm in reversed(ranked)}.values()
-    for harm in list(dict.fromkeys((*firsts, *ranked)))[:MAX_PAIRS]:
+    return list(dict.fromkeys((*firsts, *ranked)))[:MAX_PAIRS]
+
+
+def harms(scrape: Scrape) -> Iterator[Row]:
+    for harm in _gravest(scrape):
         yield (*label_of(harm.victim), harm.cause, harm.at or "", *_harm_labels(harm)), harm.stalled
+
+
+def harm_factors(scrape: Scrape) -> Iterator[Row]:
+    """The words are the agent's, so that an alert reads truly for a cause that it does not know."""
+    for harm in _gravest(scrape):
+        words = how(Slowdown(cause=harm.cause, at=harm.at))
+        yield (*label_of(harm.victim), harm.cause, words, *_harm_labels(harm)), harm.factor
+
+
+def slowdowns(scrape: Scrape) -> Iterator[Row]:
+    """Those at their own limit come last, since they say nothing of the node."""
+    spells = sorted(scrape.report.slowdowns, key=lambda s: s.slowdown.cause not in HARM_CAUSES)
+    for spell in spells if scrape.level == "pods" else spells[:MAX_PAIRS]:
+        felt = spell.slowdown
+        queues = felt.cause and WORDS[felt.cause].queues
+        behind = name_of(spell.behind[0]) if queues and spell.behind else ""
+        marks = ("true" * mark for mark in (felt.cause not in HARM_CAUSES, felt.saturated))
+        yield (*label_of(spell.who), felt.cause or "", how(felt), behind, *marks), felt.factor
 
 
 def harm_seconds(scrape: Scrape) -> Iterator[Row]:
@@ -132,20 +142,17 @@ def stalls(scrape: Scrape) -> list[Row]:
     return list(heapq.nlargest(_MAX_STALLS, found, key=lambda row: row[1]))
 
 
-def trend(scrape: Scrape, field: str) -> Iterator[Row]:
-    if falling := scrape.report.machine.memory_trend:
-        yield (falling.until,), getattr(falling, field)
-
-
-def memory_suspect(scrape: Scrape) -> Iterator[Row]:
-    if (who := scrape.report.machine.memory_suspect) and not who.estimated:
-        yield (*label_of(who), _name(who), who.reason), who.bytes
-
-
 def disks(scrape: Scrape, field: str) -> Iterator[Row]:
     found = scrape.report.machine.disks
     for name in heapq.nlargest(_MAX_DISKS, found, key=lambda name: found[name].busy):
         yield (name,), getattr(found[name], field)
+
+
+def free_inodes(scrape: Scrape) -> Iterator[Row]:
+    nodefs = scrape.report.machine.filesystem
+    for name, disk in (("nodefs", nodefs), ("imagefs", nodefs and nodefs.images)):
+        if disk and disk.inodes and disk.inodes_free is not None:
+            yield (name,), disk.inodes_free / disk.inodes
 
 
 def largest(scrape: Scrape, resource: Resource, field: str) -> Iterator[Row]:
@@ -161,8 +168,9 @@ def largest(scrape: Scrape, resource: Resource, field: str) -> Iterator[Row]:
 def estimated(scrape: Scrape) -> Iterator[Row]:
     """Covers every metric from which an alert takes a name."""
     named: set[tuple[str, ...]] = {subject.label for subject in scrape.subjects}
+    if grower := scrape.report.machine.memory_grower:
+        named.add(label_of(grower))
     for found in (
-        grower(scrape),
         largest(scrape, "ephemeral-storage", "overrun"),
         largest(scrape, "ephemeral-storage", "used"),
         largest(scrape, "pid", "used"),
@@ -191,7 +199,7 @@ def last_kills(scrape: Scrape) -> list[Row]:
     latest: dict[tuple[str, ...], tuple[bool, float]] = {}
     for _, incident in scrape.ledger.incidents:
         for victim in incident.victims:
-            who = label_of(victim.who) if victim.who else _UNKNOWN
+            who = label_of(victim.who) if victim.who else UNKNOWN
             latest[*who, incident.kind, incident.scope or "unknown"] = incident.grave, incident.time
     gravest = heapq.nlargest(MAX_KILLED, latest.items(), key=lambda entry: entry[1])
     return [(labels, time) for labels, (_, time) in gravest]
@@ -201,7 +209,7 @@ def last_suspects(scrape: Scrape) -> list[Row]:
     latest: dict[tuple[str, ...], float] = {}
     for _, incident in scrape.ledger.incidents:
         if (who := incident.suspect) and not who.estimated:
-            latest[*label_of(who), incident.scope or "unknown", _name(who)] = incident.time
+            latest[*label_of(who), incident.scope or "unknown", name_of(who)] = incident.time
     return list(heapq.nlargest(_MAX_SUSPECTS, latest.items(), key=lambda entry: entry[1]))
 
 

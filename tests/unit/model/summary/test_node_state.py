@@ -12,7 +12,7 @@ from allocwatch.views.metrics.exposition import exposition
 from allocwatch.views.metrics.scrape import Scrape
 from allocwatch.views.nodes import what
 from allocwatch.views.verdict import verdict
-from tests.unit.samples import GI, MI, daemon, node, pod, report_of, samples
+from tests.unit.samples import GI, MI, daemon, node, pod, report_of, reports, samples
 from tests.unit.views.verdicts import CRASHING, KUBELET, WEB, harm, judged, kill
 
 
@@ -78,7 +78,30 @@ def test_an_agent_of_another_version_is_unknown_and_never_ok(change):
     assert (state.verdict, "same version" in what(state)) == ("unknown", True)
 
 
+def slowed(*usages):
+    return reports(*[list(usages)] * 5)[-1]
+
+
+def test_a_slowdown_that_is_no_harm_is_a_verdict_that_names_who():
+    web = pod("shop/web", 0.2, request=(0.05, GI), behind={"pod/uid-hog": 0.2})
+    state = state_of(slowed(web, pod("batch/hog", 3.7)))
+    told = "shop/web runs 2.0 times slower, waiting for a CPU behind batch/hog"
+    assert (state.verdict, what(state), state.harms) == ("slowed", told, ())
+
+
+def test_a_slowdown_at_a_pods_own_limit_is_not_the_nodes():
+    state = state_of(slowed(replace(pod("shop/web", 0.2), throttled_us=200_000)))
+    told = "shop/web runs 2.0 times slower, throttled at its own CPU limit"
+    assert (state.verdict, what(state)) == ("ok", told)
+
+
+def test_a_crowd_at_their_own_limits_does_not_hide_who_is_slowed():
+    crowd = [replace(pod(f"p{n}", 0.01), throttled_us=900_000) for n in range(30)]
+    web = pod("shop/web", 0.2, request=(0.05, GI), behind={"pod/uid-hog": 0.2})
+    assert what(state_of(slowed(*crowd, web, pod("batch/hog", 3.4)))).startswith("shop/web runs")
+
+
 def test_a_cause_of_a_later_version_is_still_shown():
-    report = judged(harms=(harm(WEB, "disk"),))
+    report = judged(harms=(harm(WEB, "disk", factor=3),))
     state = state_of(report, metrics(report).replace('cause="disk"', 'cause="gremlins"'))
-    assert what(state).startswith("shop/web loses 900 ms/s ")
+    assert what(state) == "shop/web runs 3.0 times slower, waiting for disk"
