@@ -23,6 +23,8 @@ api:
   enabled: true
   # Create a Kubernetes Event for each OOM incident.
   events: true
+  # Whom a pod's Events may name: those of its "namespace", or "all". The Node's name all.
+  eventNames: namespace
   # A ConfigMap whose ca.crt verifies the kubelets' serving certificates, if the cluster CA does not.
   kubeletCAConfigMap: ""
 

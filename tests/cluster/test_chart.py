@@ -72,6 +72,11 @@ def test_rbac_grants_exactly_what_the_agent_uses():
     assert "--no-events" in container(quiet)["args"]
 
 
+def test_events_name_other_namespaces_only_if_asked():
+    assert "--event-names=all" not in container(render())["args"]
+    assert "--event-names=all" in container(render("api.eventNames=all"))["args"]
+
+
 def test_without_the_api_there_is_no_token_and_no_rbac():
     objects = render("api.enabled=false")
     assert not {"ClusterRole", "ClusterRoleBinding"} & set(objects)

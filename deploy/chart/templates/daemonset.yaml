@@ -68,6 +68,9 @@ spec:
             - --starved-after={{ .Values.starvedAfter }}
             - {{ ternary "--api" "--no-api" $api.enabled }}
             - {{ ternary "--events" "--no-events" (and $api.enabled $api.events) }}
+            {{- if eq ($api.eventNames | default "") "all" }}
+            - --event-names=all
+            {{- end }}
             {{- if $kubeletCA }}
             - --kubelet-ca=/etc/allocwatch/kubelet-ca/ca.crt
             {{- end }}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 import msgspec
+from msgspec import structs
 
 from allocwatch.agent.events import EventWriter
 from allocwatch.model.report import Harm, Report
@@ -10,13 +11,13 @@ from allocwatch.model.summary.ending import Ending
 from allocwatch.model.summary.happenings import subject
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.views import advice
+from allocwatch.views.events import began
 from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.incidents import describe_incident
 from allocwatch.views.json_lines import line
 from allocwatch.views.last_run import describe
 from allocwatch.views.stream import Notes
-from allocwatch.views.times import duration
-from allocwatch.views.verdict import verdict
+from allocwatch.views.verdict import describe_memory, verdict
 
 #: A harm is announced once it has lasted this long, and a memory harm at once.
 SUSTAINED_SECONDS = 30
@@ -63,7 +64,7 @@ class Announcer:
             self._log(report, "outage", summary, **msgspec.to_builtins(outage))
             # A kubelet that has started again writes an Event of its own.
             if self._events and outage.state != "restarted":
-                self._events.submit(None, _OUTAGE_REASONS[outage.role], summary, report.time)
+                self._events.on_node(_OUTAGE_REASONS[outage.role], summary, report.time)
 
     def _newly_sustained(self, report: Report) -> Iterator[list[Harm]]:
         self._harms_said &= set(map(subject, report.harms))
@@ -77,25 +78,30 @@ class Announcer:
     def _harm(self, report: Report, harms: Sequence[Harm]) -> None:
         harm = harms[0]
         disk = report.machine.disks.get(harm.at or "")
-        lasted = f"It began {duration(max(0, report.time - min(h.since for h in harms)))} ago."
         fields = msgspec.to_builtins(harm) | {"victims": [each.victim for each in harms]}
-        summary = f"{describe_harm(harms, disk)} {lasted} Do: {advice.for_harm(harm)}"
-        self._log(report, "harm", summary, **fields)
-        if not self._events:
-            return
-        culprit = harm.culprit if harm.culprit and not harm.culprit.estimated else None
-        todo = advice.for_cause(harm.cause, culprit)
-        message = f"{describe_harm(harms, disk, public=True)} {lasted} Do: {todo}"
-        if culprit:
-            self._events.publish_harm(culprit, message, harm.cause)
-        else:
-            self._events.submit(harm.victim, "Stalled", message, report.time)
+        told = f"{describe_harm(harms, disk)} {began(harms, report.time)}"
+        self._log(report, "harm", f"{told} Do: {advice.for_harm(harm)}", **fields)
+        if self._events:
+            self._events.publish_harm(harms, disk, report.time)
+
+    def _running_out(self, report: Report, ledger: Ledger) -> None:
+        """The Node's Events outlive a node that freezes, and is deleted with its history."""
+        machine, episodes = report.machine, ledger.memory.recent
+        suspect = machine.memory_suspect
+        if suspect and suspect.estimated:
+            suspect = None
+        urgent = bool(episodes) and not episodes[-1].eased
+        if self._events and (urgent or (machine.headroom.low and suspect)):
+            told = " ".join(describe_memory(structs.replace(machine, memory_suspect=suspect)))
+            about = suspect.group if suspect else ""
+            self._events.on_node("MemoryRunningOut", told, report.time, about)
 
     def _memory(self, report: Report, ledger: Ledger) -> None:
         """At once, since the node may not live to be scraped."""
         machine = report.machine
         if not (machine.headroom.low or machine.memory_trend):
             return
+        self._running_out(report, ledger)
         event = "low-headroom" if machine.headroom.low else "memory-trend"
         if (
             event in self._memory_at
@@ -128,4 +134,4 @@ class Announcer:
         self._write(line(head | fields))
         if self._events and ending.how != "stopped":
             reason = "AgentKilled" if ending.how == "killed" else "NodeRebooted"
-            self._events.submit(None, reason, summary, ending.noticed)
+            self._events.on_node(reason, summary, ending.noticed)

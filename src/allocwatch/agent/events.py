@@ -3,18 +3,19 @@
 import queue
 import threading
 import time
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from msgspec import structs
 
 from allocwatch.kube.discovery import Discovery
-from allocwatch.model.felt import Cause
+from allocwatch.model.report import DiskReport, Harm
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident, Process
-from allocwatch.model.summary.stories import Story
+from allocwatch.views import events
 from allocwatch.views.causes import WORDS
-from allocwatch.views.incidents import describe_story
 
 #: A node writes this many Events at once, and then one for each REFILL_SECONDS.
 BURST = 25
@@ -25,19 +26,16 @@ _USUAL_QUIET_SECONDS = 600.0
 #: The pauses between tries, which outlast the restart of an API server.
 RETRY_SECONDS = (2.0, 10.0, 30.0, 30.0, 60.0, 60.0, 120.0)
 _LONGEST_MESSAGE = 1024
-
-
-def describe(incident: Incident, who: ConsumerId | None, victims: list[Process]) -> str:
-    """The message of the Event on `who`, which tells of these `victims` alone."""
-    story = Story((structs.replace(incident, victims=tuple(victims)),))
-    headline, *details = describe_story(story, public=True)
-    return " ".join((f"{headline}.", *details))
+#: Gives an Event's message for a namespace, or with None the one that names everyone.
+Wording = Callable[[str | None], str]
 
 
 class EventWriter:
     """Never blocks. Does nothing without API access, and starts its thread at the first Event."""
 
-    def __init__(self, discovery: Discovery) -> None:
+    def __init__(self, discovery: Discovery, name_all: bool = False) -> None:
+        """With `name_all`, a pod's Events also name the pods and processes of others."""
+        self._name_all = name_all
         self._discovery, self._remote = discovery, discovery.remote
         self._queue: queue.SimpleQueue[dict[str, Any] | None] = queue.SimpleQueue()
         self._stop = threading.Event()
@@ -53,15 +51,51 @@ class EventWriter:
         struck: dict[ConsumerId | None, list[Process]] = {}
         for victim in incident.victims:
             struck.setdefault(victim.who, []).append(victim)
-        for who, victims in struck.items():
-            self.submit(who, reason, describe(incident, who, victims), incident.time)
+        told = [
+            (who, reason, structs.replace(incident, victims=tuple(victims)))
+            for who, victims in struck.items()
+        ]
         suspect = incident.suspect
         if suspect and not suspect.estimated and suspect.key not in {w.key for w in struck if w}:
-            message = describe(incident, suspect, list(incident.victims))
-            self.submit(suspect, "OOMSuspect", message, incident.time)
+            told.append((suspect, "OOMSuspect", incident))
+        withheld = [
+            self._tell(who, its_reason, partial(events.of_kill, part), incident.time)
+            for who, its_reason, part in told
+        ]
+        if any(withheld):
+            about = " ".join(sorted(who.key for who, _, _ in told if who))
+            self.on_node(reason, events.of_kill(incident, None), incident.time, about)
 
-    def publish_harm(self, culprit: ConsumerId, message: str, cause: Cause = "cpu") -> None:
-        self.submit(culprit, WORDS[cause].event, message, time.time())
+    def publish_harm(self, harms: Sequence[Harm], disk: DiskReport | None, now: float) -> None:
+        """On the culprit, or with nobody to blame on the gravest victim."""
+        harm, wording = harms[0], partial(events.of_harm, harms, disk, now)
+        who, reason = harm.victim, "Stalled"
+        if harm.culprit and not harm.culprit.estimated:
+            who, reason = harm.culprit, WORDS[harm.cause].event
+        if self._tell(who, reason, wording, now):
+            self.on_node(reason, wording(None), now, who.key)
+
+    def on_node(self, reason: str, message: str, when: float, about: str = "") -> None:
+        """Those that differ in `about` do not keep each other quiet."""
+        if self._remote:
+            # The kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
+            target = {"kind": "Node", "name": self._remote.node, "uid": self._remote.node}
+            self._submit(target, (f"node/{about}", reason), message, when)
+
+    def _tell(self, who: ConsumerId | None, reason: str, wording: Wording, when: float) -> bool:
+        """On that pod, or else on the Node. True if the message leaves a name out."""
+        whole, about = wording(None), who.key if who else ""
+        pod = self._discovery.pods().get(who.uid) if self._remote and who and who.uid else None
+        if not pod:
+            self.on_node(reason, whole, when, about)
+            return False
+        message = whole if self._name_all else wording(pod.namespace)
+        if withheld := message != whole:
+            message += " The Node's Events have all the names."
+        uid = pod.api_uid or pod.uid
+        target = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": uid}
+        self._submit(target, (about, reason), message, when)
+        return withheld
 
     def close(self) -> None:
         """Give what is queued a moment to be written."""
@@ -81,19 +115,12 @@ class EventWriter:
         self._quiet_until[key] = now + QUIET_SECONDS.get(key[1], _USUAL_QUIET_SECONDS)
         return True
 
-    def submit(self, who: ConsumerId | None, reason: str, message: str, when: float) -> None:
-        """On that pod, or else on the Node."""
-        if not self._remote or self._stop.is_set():
+    def _submit(
+        self, target: dict[str, str], key: tuple[str, str], message: str, when: float
+    ) -> None:
+        if not self._remote or self._stop.is_set() or not self._admit(key):
             return
-        if not self._admit((who.key if who else "", reason)):
-            return
-        node = self._remote.node
-        pod = self._discovery.pods().get(who.uid) if who and who.uid else None
-        # The kubelet gives a Node's name as its UID, and `kubectl describe` looks for that.
-        target = {"kind": "Node", "name": node, "uid": node}
-        if pod:
-            uid = pod.api_uid or pod.uid
-            target = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": uid}
+        node, reason = self._remote.node, key[1]
         stamp = datetime.fromtimestamp(when, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self._queue.put(
             {

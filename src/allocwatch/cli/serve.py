@@ -39,6 +39,12 @@ if TYPE_CHECKING:
 )
 @click.option("--events/--no-events", default=True, help="Write Kubernetes Events.")
 @click.option(
+    "--event-names",
+    type=click.Choice(["namespace", "all"]),
+    default="namespace",
+    help="Whom a pod's Events may name: those of its namespace, or all. The Node's name all.",
+)
+@click.option(
     "--state-dir",
     metavar="DIR",
     type=click.Path(readable=False),
@@ -62,6 +68,7 @@ def serve(
     events: bool,
     starved_after: float,
     source: str,
+    event_names: str = "namespace",
     state_dir: str | None = None,
     state_size: str | None = None,
     state_age: float | None = None,
@@ -112,7 +119,8 @@ def serve(
         if recorder:
             stack.callback(lambda: recorder.close(stopped=stop.is_set()))
         discovery.start()
-        writer = stack.enter_context(closing(EventWriter(discovery))) if events else None
+        name_all = event_names == "all"
+        writer = stack.enter_context(closing(EventWriter(discovery, name_all))) if events else None
         threading.Thread(target=server.serve_forever, args=(3600,), daemon=True).start()
         with suppress(OSError):
             port = server.server_address[1]

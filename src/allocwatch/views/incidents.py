@@ -187,7 +187,9 @@ def _task(process: Process) -> str:
 
 
 def _process(process: Process | None) -> str:
-    return f"{_task(process)} in {_owner(process)}" if process else "an unknown task"
+    if process is None:
+        return "an unknown task"
+    return f"{_task(process)} in {_owner(process)}" if process.pid else _owner(process)
 
 
 def _victims(victims: Sequence[Process]) -> str:

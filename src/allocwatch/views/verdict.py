@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
-from allocwatch.model.report import Consumer, Report, Share
+from allocwatch.model.report import Consumer, MachineReport, Report, Share
 from allocwatch.model.summary.happenings import beside_harms, spell_subject
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import POOLS, Pool, pool_of, worth_showing
@@ -33,7 +33,7 @@ def verdict(report: Report) -> str:
         *(describe_outage(outage, report.time) for outage in report.outages),
         *_kills(report),
         *_harms(report),
-        *_memory(report),
+        *describe_memory(report.machine),
         *_slowdowns(report),
     ]
     # Beside any trouble, "only borrowed" would read as an all-clear, and a burst as a cause.
@@ -93,8 +93,7 @@ def _slowdowns(report: Report) -> Iterator[str]:
             yield f"Slowed in other ways: {rest}."
 
 
-def _memory(report: Report) -> Iterator[str]:
-    machine = report.machine
+def describe_memory(machine: MachineReport) -> Iterator[str]:
     headroom, trend = machine.headroom, machine.memory_trend
     if headroom.low and headroom.first and not (trend and trend.until == headroom.first):
         yield f"{size(headroom.least)} of memory is left before {HEADROOMS[headroom.first]}."

@@ -62,22 +62,34 @@ def test_a_memory_harm_is_announced_at_once_and_again_when_it_comes_back():
     thrashing = judged(harms=(harm(KUBELET, "memory", culprit=culprit(LEAK)),))
     lines, events = announced(thrashing, thrashing, judged(), thrashing)
     assert [line["time"] - START for line in lines] == [5, 20]
-    assert events.publish_harm.call_args.args[::2] == (culprit(LEAK), "memory")
+    assert events.publish_harm.call_args.args[0] == list(thrashing.harms)
 
 
-@pytest.mark.parametrize("blamed", [None, culprit(LEAK, estimated=True)])
-def test_with_nobody_to_blame_the_event_goes_on_the_victim(blamed):
-    lines, events = announced(*[judged(harms=(harm(WEB, culprit=blamed),))] * 8)
-    assert (len(lines), events.publish_harm.call_count) == (1, 0)
-    who, reason, message, _ = events.submit.call_args.args
-    assert (who, reason, "leak" in message) == (WEB.who, "Stalled", False)
+@pytest.mark.parametrize(
+    ("left", "suspect", "ending"),
+    [
+        (500, grew(LEAK), None),
+        (60, grew(LEAK), "Suspect: batch/leak, which grew by 457Mi in 25 s."),
+        (60, grew(LEAK, estimated=True), "/s."),
+    ],
+    ids=["a pod may be starting", "a leak", "an estimate"],
+)
+def test_the_node_gets_an_event_when_its_memory_is_about_to_run_out(left, suspect, ending):
+    machine = {
+        "headroom": Headroom(machine=GI, first="machine"),
+        "memory_trend": Trend(bytes_per_second=MI, seconds_left=left),
+        "memory_suspect": suspect,
+    }
+    _, events = announced(judged(LEAK, machine=machine))
+    told = [(c.args[0], c.args[1].endswith(ending)) for c in events.on_node.call_args_list]
+    assert told == [("MemoryRunningOut", True)] * bool(ending)
 
 
 def test_an_outage_is_said_once_for_each_state_and_one_restart_is_no_event():
     states = ("down", "restarting", "down", "restarting", "restarted")
     lines, events = announced(*(judged(outages=(replace(CRASHING, state=s),)) for s in states))
     assert [line["state"] for line in lines] == ["down", "restarting", "restarted"]
-    assert [call.args[:2] for call in events.submit.call_args_list] == [(None, "KubeletDown")] * 2
+    assert [call.args[0] for call in events.on_node.call_args_list] == ["KubeletDown"] * 2
 
 
 def test_low_headroom_logs_the_largest_consumers_at_once_also_just_after_a_trend():

@@ -1,12 +1,12 @@
 import pytest
 from msgspec.structs import replace
 
-from allocwatch.agent.events import describe
 from allocwatch.model.report import DiskReport, Headroom, Stalls, Trend
 from allocwatch.model.samples.incident import Context, Incident, Suspect
 from allocwatch.model.samples.naming import process_of
 from allocwatch.model.summary.stories import stories
 from allocwatch.views import advice
+from allocwatch.views.events import of_kill
 from allocwatch.views.harms import describe_harm
 from allocwatch.views.incidents import describe_incident, describe_story
 from allocwatch.views.stream import render
@@ -189,7 +189,7 @@ def test_an_event_casts_suspicion_only_on_a_suspect_whose_request_is_known(estim
     incident = kill(WEB, suspect=grew(LEAK, estimated=estimated), context=large)
     stalled = [harm(WEB, culprit=culprit(LEAK, 0.6, estimated=estimated), behind=[(A, 0.4)])]
     for event in (
-        describe(incident, WEB.who, list(incident.victims)),
+        of_kill(incident, None),
         describe_harm(stalled, public=True),
     ):
         assert ("batch/leak" in event) != estimated
