@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.integration.on_call import alerts, recorded
+from tests.integration.on_call import alerts, clock, recorded
 from tests.testbed import REPOSITORY
 
 RECORDINGS = REPOSITORY / "tests/fixtures/recordings"
@@ -53,7 +53,14 @@ def test_each_leak_is_one_page_that_names_it_in_time_and_ends_with_it(recording,
             assert {text.endswith(", which has gone.") for text in after} == {True}
 
 
-def later(clock, seconds):
-    hours, minutes, rest = map(int, clock.split(":"))
+@pytest.mark.parametrize("phase", range(0, 30, 5))
+def test_a_pod_that_fills_its_cache_as_it_starts_does_not_page(phase, tmp_path):
+    start = [s for s in recorded(RECORDINGS / "leaks.rec") if clock(s.report.time) < "19:12:00"]
+    assert any(each.report.machine.running_out for each in start)
+    assert alerts(start, tmp_path, phase=phase) == []
+
+
+def later(time_of_day, seconds):
+    hours, minutes, rest = map(int, time_of_day.split(":"))
     total = 3600 * hours + 60 * minutes + rest + seconds
     return f"{total // 3600:02}:{total // 60 % 60:02}:{total % 60:02}"

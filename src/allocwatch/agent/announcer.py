@@ -90,8 +90,7 @@ class Announcer:
         suspect = machine.memory_suspect
         if suspect and suspect.estimated:
             suspect = None
-        urgent = bool(episodes) and not episodes[-1].eased
-        if self._events and (urgent or (machine.headroom.low and suspect)):
+        if self._events and (machine.running_out or any(each.running_out for each in episodes)):
             told = " ".join(describe_memory(structs.replace(machine, memory_suspect=suspect)))
             about = suspect.group if suspect else ""
             self._events.on_node("MemoryRunningOut", told, report.time, about)

@@ -68,14 +68,18 @@ def test_what_is_no_episode(report):
     assert told((report, 1200)) == []
 
 
+def test_thrashing_that_has_lasted_may_miss_a_report():
+    assert told((full(0.3), 120), (full(0), 10))[0][0] == "running-out"
+    assert told((full(0.3), 120), (full(0), 20))[0][0] == "easing"
+
+
 def test_pressure_now_and_then_does_not_add_up():
     assert told(*[(full(0.3), 5), (full(0), 10)] * 100) == []
 
 
 def test_an_episode_eases_and_ends_when_the_leak_stops():
-    states = [told((falling(), 5), (CALM, seconds)) for seconds in (15, 20, 115, 120)]
+    states = [told((falling(), 5), (CALM, seconds)) for seconds in (5, 115, 120)]
     assert [[state for state, _, _ in each] for each in states] == [
-        ["running-out"],
         ["easing"],
         ["easing"],
         [],

@@ -3,7 +3,6 @@
 An alert lasts as long as its episode, so one leak is one page and the next leak is another.
 """
 
-import math
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -39,9 +38,9 @@ class MemoryEpisode(Struct, frozen=True, kw_only=True):
     kills: tuple[Incident, ...] = ()
     #: The keys of its suspect and of its kills', where they are no longer on the node.
     gone: frozenset[str] = frozenset()
-    #: Seconds since its last sign of any kind, and since memory was last running out.
+    #: Seconds since its last sign of any kind.
     lull: float = 0
-    eased: float = math.inf
+    running_out: bool = False
     #: A later episode has begun.
     followed: bool = False
 
@@ -51,9 +50,9 @@ class MemoryEpisode(Struct, frozen=True, kw_only=True):
 
     @property
     def state(self) -> State:
-        if self.followed or (self.suspect_gone and self.eased):
+        if self.followed or (self.suspect_gone and not self.running_out):
             return "over"
-        return "running-out" if self.eased <= _FLICKER_SECONDS else "easing"
+        return "running-out" if self.running_out else "easing"
 
 
 class MemoryEpisodes(Struct, frozen=True, kw_only=True):
@@ -78,16 +77,18 @@ def follow_memory(before: MemoryEpisodes, report: Report) -> MemoryEpisodes:
     seconds, trend = report.interval, report.machine.memory_trend
 
     def lasted(so_far: float, holds: bool, enough: float) -> float:
-        return min(enough, so_far + seconds) if holds else max(0, so_far - seconds)
+        """Only a sign that has lasted may miss a report: a pod's start must not gain time."""
+        return (
+            min(enough + _FLICKER_SECONDS, so_far + seconds) if holds else max(0, so_far - seconds)
+        )
 
     falling = lasted(before.falling, trend is not None, _FALLING_SECONDS)
     thrashing = lasted(before.thrashing, thrashes(report), _THRASHING_SECONDS)
     near = trend is not None and trend.seconds_left < NEAR_SECONDS
-    running_out = near or falling == _FALLING_SECONDS or thrashing == _THRASHING_SECONDS
+    running_out = near or falling >= _FALLING_SECONDS or thrashing >= _THRASHING_SECONDS
 
     recent = [
-        structs.replace(each, lull=each.lull + seconds, eased=each.eased + seconds)
-        for each in before.recent
+        structs.replace(each, lull=each.lull + seconds, running_out=False) for each in before.recent
     ]
     for kill in filter(_belongs, report.incidents):
         episode = _take(recent, kill.suspect, report)
@@ -95,7 +96,7 @@ def follow_memory(before: MemoryEpisodes, report: Report) -> MemoryEpisodes:
         recent.append(structs.replace(episode, kills=(*alike, kill)[-_MAX_KILLS:]))
     suspect = _suspect(report)
     if running_out:
-        recent.append(structs.replace(_take(recent, suspect, report), eased=0))
+        recent.append(structs.replace(_take(recent, suspect, report), running_out=True))
     elif suspect and recent and _group(recent[-1].suspect) == suspect.group:
         recent.append(_take(recent, suspect, report))
     recent = [structs.replace(each, gone=_gone(each, report)) for each in recent]
