@@ -227,6 +227,7 @@ class Collector:
             gone=self._consumers.is_gone(consumer),
             requests=requests,
             estimated=estimated,
+            qos=consumer.place.qos if uid and consumer.place else None,
             cpu_limits=pod.cpu_limits if pod and consumer.throttled_ns else {},
             cpu_us=_microseconds(consumer.cpu_ns) if measured else None,
             waited_us=_microseconds(consumer.waited_ns) if measured else None,

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct, structs
 
+from allocwatch.model.samples.cgroup_role import Qos
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import Positive
 from allocwatch.model.thresholds import MIN_SHARE, MOST
@@ -57,6 +58,8 @@ class Change(Struct, frozen=True, kw_only=True):
     target: ConsumerId
     container: str | None = None
     volume: str | None = None
+    #: A pod's class, which a change should keep, and in a running pod must.
+    qos: Qos | None = None
     field: Field
     value: Positive
     #: What is set now, what the target needed and what it got, as far as each is known.

@@ -9,6 +9,7 @@ from allocwatch.model.budgets.eviction import Margin
 from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resource
 from allocwatch.model.felt import Cause, Change, Slowdown, Spell
 from allocwatch.model.inside import Evidence
+from allocwatch.model.samples.cgroup_role import Qos
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident, MemorySuspect, Suspect
 from allocwatch.model.samples.sample import Count, Outage, Source
@@ -83,6 +84,7 @@ class Stalls(Struct, frozen=True, kw_only=True, rename={"own_threads": "self"}):
 class Consumer(ConsumerId, frozen=True, kw_only=True, rename={"storage": "ephemeral-storage"}):
     critical: bool = False
     gone: bool = False
+    qos: Qos | None = None
     cpu: CpuClaim = CpuClaim()
     memory: MemoryClaim = MemoryClaim()
     storage: Claim = Claim()

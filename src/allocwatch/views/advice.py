@@ -33,7 +33,7 @@ def for_memory(suspect: Culprit | MemorySuspect | None, evidence: Evidence | Non
 
 
 def for_harm(harm: Harm) -> str:
-    return " ".join(map(changes.describe, harm.changes)) or for_cause(harm.cause, harm.culprit)
+    return changes.in_words(harm.changes) or for_cause(harm.cause, harm.culprit)
 
 
 def for_own_limit(who: ConsumerId) -> str:

@@ -16,11 +16,11 @@ from allocwatch.views.text import COMMAND, cores, plain
 #: The workloads whose pods' template `kubectl set resources` can change.
 _SETTABLE = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "CronJob")
 _NOUNS = {
-    "requests.cpu": "a CPU request of",
-    "limits.cpu": "a CPU limit of",
-    "requests.memory": "a memory request of",
-    "limits.memory": "a memory request and limit of",
-    "sizeLimit": "a sizeLimit of",
+    "requests.cpu": "a CPU request",
+    "limits.cpu": "a CPU limit",
+    "requests.memory": "a memory request",
+    "limits.memory": "a memory limit",
+    "sizeLimit": "a sizeLimit",
 }
 #: Nothing that is measured tells a leak from a job that has begun its work.
 _CAPS = ("limits.memory", "sizeLimit", "MemoryMax")
@@ -57,23 +57,28 @@ def _for_pod(change: Change) -> list[str]:
         patch: object = {"spec": {"template": {"spec": {"volumes": [volume]}}}}
         patch = {"spec": {"jobTemplate": patch}} if owner == "CronJob" else patch
         return [*kubectl, "patch", f"{owner.lower()}/{name}", "-p", _compact(patch)]
+    # The API server refuses a limit under the request, and a Guaranteed pod has the two equal.
+    kinds = ("requests", "limits") if _sets_both(change) else (kind,)
     if owner in _SETTABLE:
         container = ["-c", change.container] if change.container else []
-        # The API server refuses a limit under the present request, so the two go together.
-        kinds = ("requests", "limits") if change.field == "limits.memory" else (kind,)
         settings = [f"--{each}={resource}={quantity(change)}" for each in kinds]
         return [*kubectl, "set", "resources", f"{owner.lower()}/{name}", *container, *settings]
-    # A running pod's volumes are fixed, and so is its QoS class, which memory settings can change.
-    if not who.namespace or change.field in _IN_BYTES:
+    # Any other pod is resized where it runs, unless that could change its volumes or its class.
+    if not who.namespace or change.field in _IN_BYTES or change.qos == "besteffort":
         return []
-    # Any other pod is resized where it runs.
     resize = [*kubectl, "patch", "pod", who.name, "--subresource=resize"]
     if change.container:
-        one = {"name": change.container, "resources": {kind: {resource: quantity(change)}}}
+        resources = {each: {resource: quantity(change)} for each in kinds}
+        one = {"name": change.container, "resources": resources}
         return [*resize, "-p", _compact({"spec": {"containers": [one]}})]
+    # A patch by place cannot add to a list of limits that is not there.
     path = f"/spec/containers/0/resources/{kind}/{resource}"
     step = {"op": "add", "path": path, "value": quantity(change)}
-    return [*resize, "--type=json", "-p", _compact([step])]
+    return [*resize, "--type=json", "-p", _compact([step])] if kinds == ("requests",) else []
+
+
+def _sets_both(change: Change) -> bool:
+    return change.field == "limits.memory" or change.qos == "guaranteed"
 
 
 def _compact(value: object) -> str:
@@ -98,17 +103,32 @@ def describe(change: Change) -> str:
     elif change.field in _IN_BYTES:
         who = f"each container of {who}"
     room = "" if change.fits else " That does not fit on this node beside the other requests."
-    return f"give {who} {_NOUNS[change.field]} {value}{unless}.{basis}{room}"
+    noun = _NOUNS[change.field]
+    noun = f"{noun.rpartition(' ')[0]} request and limit" if _sets_both(change) else noun
+    return f"give {who} {noun} of {value}{unless}.{basis}{room}"
+
+
+def _distinct(changes: Iterable[Change]) -> list[Change]:
+    """The words and the command for a memory limit cover its request."""
+    changes = list(changes)
+    limited = {(c.target, c.container) for c in changes if c.field == "limits.memory"}
+    return [
+        each
+        for each in dict.fromkeys(changes)
+        if each.field != "requests.memory" or (each.target, each.container) not in limited
+    ]
+
+
+def in_words(changes: Iterable[Change]) -> str:
+    return " ".join(map(describe, _distinct(changes)))
 
 
 def todo(changes: Iterable[Change]) -> list[str]:
     """Each in words, and then as a command."""
-    changes, lines = list(changes), []
-    limited = {(c.target, c.container) for c in changes if c.field == "limits.memory"}
-    for each in changes:
-        if each.field != "requests.memory" or (each.target, each.container) not in limited:
-            lines.append(f"Do: {describe(each)}")
-            lines += [COMMAND + line for line in [command(each)] if line]
+    lines = []
+    for each in _distinct(changes):
+        lines.append(f"Do: {describe(each)}")
+        lines += [COMMAND + line for line in [command(each)] if line]
     return lines
 
 

@@ -19,6 +19,7 @@ from tests.testbed import REPOSITORY
 from tests.unit.cli.test_report import Page, page_of
 from tests.unit.model.test_thinning import thin
 from tests.unit.store.support import NASTY, is_plain, run, saved
+from tests.unit.views.screen.driver import piloted, watching
 from tests.vm.troubles import ANSWERS
 
 FOLDER = REPOSITORY / "tests/fixtures/recordings"
@@ -90,7 +91,7 @@ def renamed(name):
 
 def test_no_metric_log_line_or_event_has_a_name_from_a_snapshot():
     class Events(EventWriter):
-        def submit(self, *arguments, **options):
+        def _submit(self, *arguments, **options):
             public.append(repr((arguments, options)))
 
     public, private, timeline, state = [], [], Timeline(), State(5, "pods")
@@ -205,3 +206,17 @@ def test_what_the_operators_agent_did_not_measure_gets_no_all_clear(name, since,
     found = why(name, DAY, "--since", since, "--until", until)
     assert found["outcome"] != "nothing"
     assert "hung" in found["unmeasured"]
+
+
+@piloted
+async def test_the_screen_shows_it_beside_the_kill_and_in_the_opened_pod():
+    def until(clock):
+        return [each for each in read_through(str(LEAKS)) if each.time % 86400 < clock]
+
+    async with watching(until(19 * 3600 + 12 * 60 + 35), size=(200, 60)) as user:
+        await user.sees("19:12:33")
+        await user.press("r", "down", "enter")
+        await user.sees("process shipper")
+        assert re.search(r"30\dMi  logship", user.text)
+    async with watching(until(19 * 3600 + 14 * 60), size=(200, 60)) as user:
+        await user.sees("Inside: container logship")

@@ -75,6 +75,11 @@ def test_a_container_has_its_name_kinds_and_limit_and_the_sandbox_is_left_out(re
     assert after.limit_mib == 512
 
 
+def test_a_pod_has_its_qos_class(read):
+    classes = [read(name).qos for name in ("web", "db", "batch", "ssh.service")]
+    assert classes == ["burstable", "guaranteed", "besteffort", None]
+
+
 def test_growth_that_the_pods_total_hides_is_seen_within_a_minute(read, web, monkeypatch):
     (before,) = read("web").containers.values()
     grow(web[0], "anon", 40)

@@ -86,7 +86,14 @@ class Inquiry:
                 self._cases.pop((who.key, "memory"), None)
         if not cases:
             return report
-        return structs.replace(report, evidence=tuple(case.evidence() for case in cases.values()))
+        evidence = {key: case.evidence() for key, case in cases.items()}
+        harms = tuple(
+            structs.replace(harm, changes=evidence[harm.culprit.key, "memory"].changes)
+            if harm.cause == "memory" and harm.culprit and not harm.changes
+            else harm
+            for harm in report.harms
+        )
+        return structs.replace(report, evidence=tuple(evidence.values()), harms=harms)
 
     def _case(self, who: ConsumerId, subject: Subject, time: float) -> _Case:
         case = self._cases.setdefault((who.key, subject), _Case(who, subject, time, time))

@@ -46,6 +46,7 @@ def request(case: Case) -> Iterator[Change]:
         container, part = _busiest(pod)
         yield Change(
             target=pod.bare(),
+            qos=pod.qos,
             container=container,
             field="requests.cpu",
             value=_rounded(max(needed * part, present)),
@@ -63,7 +64,12 @@ def _limit(who: Consumer, cores: float, floor: bool = False) -> Iterator[Change]
         # The API server refuses a limit under the request.
         value = _rounded(max(cores * part, who.cpu.request or 0))
         yield Change(
-            target=who.bare(), container=container, field="limits.cpu", value=value, floor=floor
+            target=who.bare(),
+            qos=who.qos,
+            container=container,
+            field="limits.cpu",
+            value=value,
+            floor=floor,
         )
     elif who.kind == "daemon":
         yield Change(target=who.bare(), field="CPUQuota", value=_rounded(cores), floor=floor)
@@ -81,6 +87,7 @@ def own_limit(case: Case) -> Iterator[Change]:
     value = _rounded(LIMIT_MARGIN * max(needed, limits[nearest]))
     yield Change(
         target=who.bare(),
+        qos=who.qos,
         container=nearest,
         field="limits.cpu",
         value=value,

@@ -182,6 +182,7 @@ class _Measurement:
             workload=who.workload,
             critical=usage.critical,
             gone=usage.gone,
+            qos=usage.qos,
             cpu=cpu,
             stalls=self.stalls.of(key, usage, cpu.waited, cpu.throttled),
             memory=MemoryClaim(

@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resources
+from allocwatch.model.samples.cgroup_role import Qos
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.memory_kinds import MIB, MemoryByKind
@@ -95,6 +96,7 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     requests: Resources = Resources()
     #: The requests were not read from a pod spec.
     estimated: bool = False
+    qos: Qos | None = None
     #: Cores by container name, for a pod that has been throttled.
     cpu_limits: dict[str, Positive] = {}
     cpu_us: Count | None = None

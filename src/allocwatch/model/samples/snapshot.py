@@ -29,7 +29,7 @@ class Processes(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pid: _Figure | None = None
     #: Anonymous resident bytes, and cores.
     memory: _Figure | None = None
-    cpu: float | None = None
+    cpu: Annotated[float, Meta(ge=0, le=2**32)] | None = None
 
 
 class File(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -56,7 +56,7 @@ class Volume(Struct, frozen=True, kw_only=True):
 class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """In each list the largest or busiest comes first."""
 
-    time: float
+    time: Annotated[float, Meta(ge=0, le=2**33)]
     who: ConsumerId
     subject: Subject
     processes: tuple[Processes, ...] = ()

@@ -88,7 +88,7 @@ def _harms(summary: Summary, happening: Happening, evidence: Evidence | None) ->
     worst, lasted = harms[0], duration(happening.end - happening.start)
     if any(harm.ongoing for harm in harms):
         lasted += ", and had not ended when the recording did"
-    todo = changes.todo((*worst.changes, *(evidence.changes if evidence else ())))
+    todo = changes.todo(evidence.changes if evidence and evidence.changes else worst.changes)
     todo = todo or [f"Do: {advice.for_harm(worst)}"]
     figures = f"It lasted {lasted}. The figures are those of its worst interval."
     brief = [structs.replace(worst, contributors=()), *harms[1:]]

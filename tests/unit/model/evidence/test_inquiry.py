@@ -4,6 +4,7 @@ import pytest
 from msgspec import structs
 
 from allocwatch.model.evidence.inquiry import Inquiry
+from allocwatch.model.report import Culprit, Harm
 from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.memory_kinds import Level, MemoryByKind
 from allocwatch.model.samples.sample import Memory
@@ -71,6 +72,17 @@ def test_the_figure_stays_while_its_pod_is_deleted():
     emptied = pod("shop/api", memory=memory(1))
     found = concluded([*(api(server=100, logship=n) for n in LEAK), emptied])
     assert settings(found)[-1] == ("logship", "limits.memory", 48)
+
+
+def test_a_memory_harm_has_its_culprits_changes():
+    *earlier, last = samples(*([api(main=n)] for n in LEAK), seconds=10)
+    inquiry = Inquiry()
+    for sample in earlier:
+        inquiry.begin(sample)
+    culprit = Culprit(share=1, **API.identity())
+    harm = Harm(victim=pod("web").who, cause="memory", stalled=1, since=START, culprit=culprit)
+    (found,) = inquiry.follow(structs.replace(report_of(api()), harms=(harm,)), last).harms
+    assert settings(found) == [("main", "requests.memory", 48), ("main", "limits.memory", 48)]
 
 
 def test_where_no_container_makes_up_half_none_is_named():
