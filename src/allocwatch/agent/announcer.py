@@ -10,6 +10,7 @@ from allocwatch.model.report import Harm, Report
 from allocwatch.model.summary.ending import Ending
 from allocwatch.model.summary.happenings import subject
 from allocwatch.model.totals.ledger import Ledger
+from allocwatch.model.totals.memory_episodes import running_out
 from allocwatch.views import advice
 from allocwatch.views.events import began
 from allocwatch.views.harms import describe_harm, describe_outage, together
@@ -86,12 +87,12 @@ class Announcer:
 
     def _running_out(self, report: Report, ledger: Ledger) -> None:
         """The Node's Events outlive a node that freezes, and is deleted with its history."""
-        machine, episodes = report.machine, ledger.memory.recent
-        suspect = machine.memory_suspect
+        suspect = report.machine.memory_suspect
         if suspect and suspect.estimated:
             suspect = None
-        if self._events and (machine.running_out or any(each.running_out for each in episodes)):
-            told = " ".join(describe_memory(structs.replace(machine, memory_suspect=suspect)))
+        machine = structs.replace(report.machine, memory_suspect=suspect)
+        if self._events and running_out(machine, ledger.memory):
+            told = " ".join(describe_memory(machine))
             about = suspect.group if suspect else ""
             self._events.on_node("MemoryRunningOut", told, report.time, about)
 

@@ -174,7 +174,7 @@ class Trend(Struct, frozen=True, kw_only=True):
 
 
 class RunningOut(Struct, frozen=True, kw_only=True):
-    """A trend is near its end, or headroom is low and someone has grown into it."""
+    """Memory is about to run out, by the rule of totals/memory_episodes.py."""
 
     until: Until
     #: Bytes.

@@ -19,6 +19,7 @@ from allocwatch.model.samples.sample import Sample
 from allocwatch.model.thinning import ThinnedSample
 from allocwatch.model.thresholds import PAST_SECONDS, STARVED_AFTER, USUAL_SECONDS
 from allocwatch.model.totals.ledger import Ledger, advance
+from allocwatch.model.totals.memory_episodes import running_out
 
 
 class Timeline:
@@ -71,6 +72,9 @@ class Timeline:
         self.ledger = advance(self.ledger, report)
         if thinned:
             self.ledger = thinned.with_episodes(self.ledger)
+        elif near := running_out(report.machine, self.ledger.memory):
+            machine = structs.replace(report.machine, running_out=near)
+            report = structs.replace(report, machine=machine)
         return _with_growth(report, self._growth)
 
     def felt(self, who: Consumer) -> Felt:

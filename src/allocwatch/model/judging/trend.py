@@ -8,10 +8,9 @@ from msgspec import structs
 
 from allocwatch.model.judging.suspects import Suspects, first_suspect
 from allocwatch.model.measuring.limits import Limit
-from allocwatch.model.report import Headroom, Report, RunningOut, Trend, Until
+from allocwatch.model.report import Headroom, Report, Trend, Until
 from allocwatch.model.thresholds import (
     HORIZON_SECONDS,
-    NEAR_SECONDS,
     TREND_PARTS,
     TREND_SECONDS,
     USUAL_SECONDS,
@@ -45,16 +44,7 @@ class Trends:
                 ahead=trend.bytes_per_second * trend.seconds_left if trend else 0,
             )
             suspect = first_suspect(weighed)
-        near = None
-        if until and ((trend and trend.seconds_left < NEAR_SECONDS) or (headroom.low and suspect)):
-            left, seconds = (
-                max(0, getattr(headroom, until)),
-                max(0, trend.seconds_left) if trend else None,
-            )
-            near = RunningOut(until=until, left=left, seconds_left=seconds, suspect=suspect)
-        machine = structs.replace(
-            report.machine, memory_trend=trend, memory_suspect=suspect, running_out=near
-        )
+        machine = structs.replace(report.machine, memory_trend=trend, memory_suspect=suspect)
         return structs.replace(report, machine=machine)
 
     def _trend(self, until: Until) -> Trend | None:

@@ -6,11 +6,10 @@ from allocwatch.model.report import Report, RunningOut
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.summary.gravest import Gravest
 from allocwatch.model.summary.summary import NearMiss
+from allocwatch.model.thresholds import BRIEF_SECONDS
 
 #: A node that is out of memory is not sampled, and the kubelet is slow to report an eviction.
 _LAG_SECONDS = 60
-#: A pod that starts up looks like a leak for a moment. The alert waits this long too.
-_MIN_SECONDS = 30
 
 
 class NearMisses:
@@ -43,8 +42,9 @@ class NearMisses:
             self._open = None
 
     def _end(self, near: NearMiss) -> None:
-        close = (near.seconds_left or 0) < _MIN_SECONDS
-        if close or near.ongoing or near.end - near.start > _MIN_SECONDS:
+        # A pod that starts up looks like a leak for a moment.
+        close = (near.seconds_left or 0) < BRIEF_SECONDS
+        if close or near.ongoing or near.end - near.start > BRIEF_SECONDS:
             self._ended.add(near)
 
     def finish(self) -> tuple[NearMiss, ...]:

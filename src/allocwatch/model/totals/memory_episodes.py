@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from allocwatch.model.report import Culprit, Report
+from allocwatch.model.report import Culprit, MachineReport, Report, RunningOut
 from allocwatch.model.samples.incident import Incident, MemorySuspect
 from allocwatch.model.thresholds import NEAR_SECONDS, TREND_PARTS, TREND_SECONDS
 
@@ -85,7 +85,7 @@ def follow_memory(before: MemoryEpisodes, report: Report) -> MemoryEpisodes:
     falling = lasted(before.falling, trend is not None, _FALLING_SECONDS)
     thrashing = lasted(before.thrashing, thrashes(report), _THRASHING_SECONDS)
     near = trend is not None and trend.seconds_left < NEAR_SECONDS
-    running_out = near or falling >= _FALLING_SECONDS or thrashing >= _THRASHING_SECONDS
+    urgent = near or falling >= _FALLING_SECONDS or thrashing >= _THRASHING_SECONDS
 
     recent = [
         structs.replace(each, lull=each.lull + seconds, running_out=False) for each in before.recent
@@ -95,13 +95,24 @@ def follow_memory(before: MemoryEpisodes, report: Report) -> MemoryEpisodes:
         alike = [each for each in episode.kills if _group(each.suspect) == _group(kill.suspect)]
         recent.append(structs.replace(episode, kills=(*alike, kill)[-_MAX_KILLS:]))
     suspect = _suspect(report)
-    if running_out:
+    if urgent:
         recent.append(structs.replace(_take(recent, suspect, report), running_out=True))
     elif suspect and recent and _group(recent[-1].suspect) == suspect.group:
         recent.append(_take(recent, suspect, report))
     recent = [structs.replace(each, gone=_gone(each, report)) for each in recent]
     kept = tuple(each for each in recent if each.lull < _hold(each))[-_MAX_EPISODES:]
     return MemoryEpisodes(recent=kept, falling=falling, thrashing=thrashing)
+
+
+def running_out(machine: MachineReport, episodes: MemoryEpisodes) -> RunningOut | None:
+    """While it would page, or someone has grown into the last of it."""
+    trend, headroom, suspect = machine.memory_trend, machine.headroom, machine.memory_suspect
+    urgent = any(each.running_out for each in episodes.recent)
+    until = trend.until if trend else headroom.first
+    if not (until and (urgent or (headroom.low and suspect))):
+        return None
+    left, seconds = getattr(headroom, until) or 0, max(0, trend.seconds_left) if trend else None
+    return RunningOut(until=until, left=max(0, left), seconds_left=seconds, suspect=suspect)
 
 
 def _belongs(incident: Incident) -> bool:
