@@ -3,7 +3,7 @@
 import platform
 import sys
 
-from tests.bench import agent, fleet, history, hot_path, large, sampling, snapshots, start_up
+from tests.bench import agent, fleet, history, hot_path, large, sampling, snapshots, start_up, week
 
 PARTS = {
     "hot-path": hot_path.run,
@@ -14,6 +14,7 @@ PARTS = {
     "agent": agent.run,
     "start-up": start_up.run,
     "history": history.run,
+    "week": week.run,
     "fleet": fleet.run,
 }
 

@@ -1,6 +1,7 @@
 """`kubectl allocwatch` against a real API server whose agents are simulated. These need no VM."""
 
 import json
+import time
 
 import pytest
 
@@ -35,6 +36,53 @@ def test_nodes_lists_the_worst_first_and_says_why_one_is_silent(user):
     assert rows[0].endswith("slower, waiting for a CPU, culprit Deployment batch/cruncher")
     assert rows[1].endswith("no answer in 5 s")
     assert rows[2].endswith("its pod is Pending")
+
+
+def test_review_adds_up_the_agents_and_lists_those_that_do_not_answer(user):
+    found = user.json("review")
+    assert found["nodes"] == 3
+    assert [(each["who"]["workload"], each["nodes"]) for each in found["culprits"]] == [
+        ("Deployment/cruncher", ["hurt-0"])
+    ]
+    assert found["unanswered"] == {
+        "bare": "no agent's pod is on it",
+        "hung-0": "no answer in 5 s",
+        "starting": "its pod is Pending",
+    }
+
+
+@pytest.mark.parametrize(
+    "command", ["report --on hurt-0", "why shop/checkout --on hurt-0", "why node/hurt-0"]
+)
+def test_with_no_kubelet_the_agent_still_tells_its_story(user, command):
+    text = user.ask(*command.split())
+    assert "times slower for 1 min, waiting for a CPU" in text
+    assert "Culprit: Deployment batch/cruncher" in text
+    assert ("need the kubelet" in text) == ("--on" in command)
+
+
+def test_with_no_node_the_events_tell_it(plane, user):
+    for namespace, said in (
+        ("default", "Suspect: shop/import."),
+        ("allocwatch", "Suspect: forged."),
+    ):
+        plane[1].apply(
+            {
+                "apiVersion": "v1",
+                "kind": "Event",
+                "metadata": {"name": "gone.1", "namespace": namespace},
+                "involvedObject": {"kind": "Node", "name": "gone"}
+                | ({} if namespace == "default" else {"namespace": namespace}),
+                "reason": "MemoryRunningOut",
+                "message": said,
+                "source": {"component": "allocwatch"},
+                "lastTimestamp": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+            }
+        )
+    for command in ("why node/gone", "report --on gone"):
+        text = wait_for("the Event", lambda c=command: user.ask(*c.split(), accept=(0, 2)), 20)
+        assert "its agent said: Suspect: shop/import." in text
+        assert "forged" not in text
 
 
 def test_merged_kubeconfigs_a_context_and_exec_credentials(user, tmp_path):

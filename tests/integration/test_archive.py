@@ -5,40 +5,21 @@ import select
 import socket
 import socketserver
 import threading
+import time
 from contextlib import contextmanager, suppress
 
 import pytest
-from msgspec.structs import replace
 
 from allocwatch.agent import archiver as archivers
-from allocwatch.agent.announcer import Announcer
-from allocwatch.agent.archiver import Archiver
-from allocwatch.agent.flight_recorder import FlightRecorder
-from allocwatch.agent.history import History
-from allocwatch.agent.loop import run as run_agent
-from allocwatch.agent.state import State
-from allocwatch.model.samples.sample import Machine
-from allocwatch.model.timeline import Timeline
 from allocwatch.store import bucket
 from allocwatch.store.bucket import Bucket
-from allocwatch.store.folder import Folder, Limits
+from allocwatch.store.folder import Folder
 from tests.kernel.commands import until
 from tests.testbed.object_store import BUCKET, object_store
-from tests.unit.samples import GI, MI, pod, samples
+from tests.unit.agent.support import FedAgent, ending_at, leak
 from tests.unit.store.support import refusal, run, unpacked
 
-#: Half an hour of calm, and then shop/import leaks until the node is all but full.
-SIZES = [100 * MI] * 360 + [(100 + 50 * n) * MI for n in range(44)]
-LEAK = [
-    replace(sample, machine=Machine(memory_available=2400 * MI - size))
-    for sample, size in zip(
-        samples(
-            *([pod("shop/web", 1, 3 * GI), pod("shop/import", 1, n)] for n in SIZES), seconds=5
-        ),
-        [SIZES[0], *SIZES],
-        strict=True,
-    )
-]
+LEAK = ending_at(int(time.time()) - 300, leak())
 
 
 @pytest.fixture(scope="module")
@@ -71,18 +52,9 @@ def agent(become, url, tmp_path):
 
     def start(who="writer", port=None):
         become(who, port)
-        recorder = FlightRecorder(tmp_path / "state", Limits(), 0.1)
-        history, timeline = History(older=recorder.read), Timeline()
-        archiver = Archiver(Bucket(url, retries=0), recorder, history)
+        made.append(FedAgent(tmp_path / "state", Bucket(url, retries=0)))
         become("reader")
-        made.extend((recorder, archiver))
-
-        def feed(some):
-            quiet = Announcer(lambda _: None, None)
-            run_agent(some, timeline, State(5, "default"), quiet, history, recorder, archiver)
-
-        archiver.feed, archiver.recorder = feed, recorder
-        return archiver
+        return made[-1]
 
     yield start
     for each in made:
@@ -99,14 +71,18 @@ def all_but_the_last_ten_seconds(url, of=LEAK):
 
 
 def test_a_node_that_loses_power_leaves_its_last_seconds(agent, url):
-    archiver = agent()
-    archiver.feed(LEAK)
+    node = agent()
+    node.feed(LEAK)
     until(lambda: all_but_the_last_ten_seconds(url))
-    assert not archiver.problems
+    assert not node.archiver.problems
     there = ("--archive", url, "--on", "node1")
     assert json.loads(run("report", *there, "-o", "json").stdout)["end"] >= LEAK[-3].time
-    assert "shop/import" in run("top", "--replay", f"{url}/node1", "--since", "10s").stdout
+    assert "shop/import-1" in run("top", "--replay", f"{url}/node1", "--since", "10s").stdout
     assert "node1" in run("recommend", *there, "--min-duration", 0, "-o", "json").stdout
+    until(lambda: "fell silent" in run("why", "node/node1", "--archive", url, code=None).stdout)
+    assert "Suspect: shop/import-1" in run("why", "node/node1", "--archive", url).stdout
+    assert "1 node was lost" in run("review", "--archive", url).stdout
+    assert "import-1 on node1" in run("why", "shop/import-1", "--archive", url).stdout
     assert "holds no history" in refusal("report", "--archive", url, "--on", "node2")
 
 
@@ -125,10 +101,9 @@ def test_a_finished_file_goes_up_once(agent, url, monkeypatch):
     written, write = [], Bucket.write
     monkeypatch.setattr(Bucket, "write", lambda *a: write(*a) or written.append(a[1]))
     for some in (LEAK[:200], LEAK[200:300]):
-        archiver = agent()
-        archiver.feed(some)
-        archiver.recorder.close()
-        archiver.close()
+        node = agent()
+        node.feed(some)
+        node.close()
     finished = [name for name in written if name[0] == "0" and "open" not in name]
     assert len(finished) == len(set(finished)) >= 6
     assert archived(url) == LEAK[:300]
@@ -158,30 +133,30 @@ def down(store):
 
 def test_a_store_that_was_down_for_half_an_hour_of_samples_is_caught_up_with(agent, store, url):
     with down(store) as (port, come_back):
-        archiver = agent(port=port)
-        archiver.feed(LEAK)
-        assert "cannot be reached" in until(lambda: archiver.problems)["archive"]
+        node = agent(port=port)
+        node.feed(LEAK)
+        assert "cannot be reached" in until(lambda: node.archiver.problems)["archive"]
         come_back()
-        until(lambda: all_but_the_last_ten_seconds(url) and not archiver.problems)
-        assert archiver.recorder.dropped == 0
+        until(lambda: all_but_the_last_ten_seconds(url) and not node.archiver.problems)
+        assert node.recorder.dropped == 0
 
 
 def test_a_store_that_does_not_answer_holds_nobody_up(agent, store, url, monkeypatch):
     monkeypatch.setattr(bucket, "SILENT_SECONDS", 2)
     with store.frozen():
-        archiver = agent()
-        archiver.feed(LEAK)
-        assert "does not answer in time" in until(lambda: archiver.problems)["archive"]
+        node = agent()
+        node.feed(LEAK)
+        assert "does not answer in time" in until(lambda: node.archiver.problems)["archive"]
         assert "does not answer in time" in refusal("report", f"{url}/node1")
     monkeypatch.setattr(bucket, "SILENT_SECONDS", 10)
-    until(lambda: all_but_the_last_ten_seconds(url) and not archiver.problems)
+    until(lambda: all_but_the_last_ten_seconds(url) and not node.archiver.problems)
 
 
 @pytest.mark.parametrize("who", ["reader", "stranger"])
 def test_a_refusal_is_a_problem_that_names_no_credential(agent, become, url, who):
-    archiver = agent(who)
-    archiver.feed(LEAK[:5])
-    said = until(lambda: archiver.problems)["archive"]
+    node = agent(who)
+    node.feed(LEAK[:5])
+    said = until(lambda: node.archiver.problems)["archive"]
     become("stranger")
     for text in (said, refusal("report", f"{url}/node1")):
         assert "refuses the credentials" in text

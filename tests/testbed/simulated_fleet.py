@@ -14,7 +14,10 @@ from contextlib import contextmanager
 import httpx2 as httpx
 from msgspec.structs import replace
 
+from allocwatch.agent.history import History
+from allocwatch.agent.routes import routes
 from allocwatch.agent.server import Answer, Route, Server
+from allocwatch.agent.state import State
 from allocwatch.model.timeline import Timeline
 from allocwatch.views.metrics.exposition import exposition
 from allocwatch.views.metrics.scrape import Scrape
@@ -22,6 +25,7 @@ from tests.testbed.agent import NAMESPACE
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.network import Network
 from tests.testbed.shell import run, wait_for
+from tests.unit.agent.support import ending_at
 from tests.unit.samples import GI, daemon, node, pod, replica, samples
 
 #: The API server's proxy refuses a pod whose address is a loopback one.
@@ -92,7 +96,12 @@ def _serve(kind, usages):
             rendered[:] = time.time(), metrics(usages)
         return Answer(rendered[1])
 
-    server = Server(f"{ADDRESS}:{PORTS[kind]}", {"/metrics": Route(answer, public=True)})
+    history, timeline = History(), Timeline()
+    for sample in ending_at(time.time(), samples(*[usages] * 12, seconds=5)):
+        if report := timeline.push(sample):
+            history.journal.add(sample, report)
+    answers = routes(State(5, "default"), history) | {"/metrics": Route(answer, public=True)}
+    server = Server(f"{ADDRESS}:{PORTS[kind]}", answers)
     threading.Thread(target=server.serve_forever, daemon=True).start()
 
 

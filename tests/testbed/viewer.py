@@ -6,7 +6,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from tests.testbed import CHART
+from tests.testbed import CHART, REPOSITORY
 from tests.testbed.agent import NAMESPACE
 from tests.testbed.shell import wait_for
 from tests.testbed.tools import tool
@@ -31,6 +31,7 @@ class User:
             "PATH": f"{programs}:{os.environ['PATH']}",
             "HOME": str(programs),
             "KUBECONFIG": str(self.kubeconfig),
+            "PYTHONPATH": str(REPOSITORY / "src"),
         }
 
     def kubectl(self, *arguments, **environment):

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from allocwatch.agent.flight_recorder import FlightRecorder
 from allocwatch.agent.history import History
 from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
-from allocwatch.store import segments
+from allocwatch.store import digests, index, segments, side_files
 from allocwatch.store.bucket import Bucket, BucketError
 from allocwatch.store.segments import Segment
 
@@ -110,6 +110,10 @@ class Archiver:
         # With the sample before its first, should the file that has it not have gone up yet.
         seconds = now - segment.start + ROUND_SECONDS + LIVE_SECONDS
         folder.write(segment.name, b"".join(self._history.in_memory(seconds)))
+        for digest in self._history.journal.digests()[-1:]:
+            (folder / digests.FOLDER).write(
+                digests.name_of(digest, live=True), digests.packed(digest)
+            )
         self._sent_until = wanted
         return False
 
@@ -130,15 +134,15 @@ class Archiver:
             return False
         if self._sent is None or self._sent.url != str(folder):
             self._sent = _already_sent(path / _SENT_FILE, str(folder))
-        finished = {_key(each): each for each in segments.listing(path) if each.kind != "open"}
+        finished = dict(_finished(path))
         self._sent.files &= finished.keys()
         if not (waiting := finished.keys() - self._sent.files):
             return False
-        key = max(waiting)
+        file = finished[key := max(waiting)]
         try:
-            folder.write(finished[key].name, finished[key].path)
+            folder.write(str(file.relative_to(path)), file)
         except BucketError:
-            if finished[key].path.exists():
+            if file.exists():
                 raise
             return True
         self._sent.files.add(key)
@@ -149,9 +153,16 @@ class Archiver:
         return True
 
 
-def _key(segment: Segment) -> str:
-    """A whole file keeps it when it becomes notable."""
-    return f"{segment.number:018d}-{segment.start:.0f}-{segment.kind.replace('notable', 'whole')}"
+def _finished(path: Path) -> Iterator[tuple[str, Path]]:
+    """Each with a key, of which the greatest goes first."""
+    for each in segments.listing(path):
+        # A whole file keeps its key when it becomes notable.
+        if (kind := each.kind.replace("notable", "whole")) != "open":
+            yield f"{each.number:018d}-{each.start:.0f}-{kind}", each.path
+    for name in side_files.listed(path / index.FOLDER):
+        yield f"-index-{name}", path / index.FOLDER / name
+    for name, status in side_files.listed(path / digests.FOLDER).items():
+        yield f"digest-{name}-{status.st_mtime_ns}", path / digests.FOLDER / name
 
 
 def _already_sent(file: Path, url: str) -> _Sent:

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import chain
 from pathlib import Path
 
 from allocwatch.agent.last_run import boot_id, how_it_ended
@@ -16,7 +17,7 @@ from allocwatch.model.samples.sample import Sample
 from allocwatch.model.summary.ending import Ending
 from allocwatch.model.thinning import Thinner
 from allocwatch.model.totals.ledger import Ledger
-from allocwatch.store import segments
+from allocwatch.store import index, segments
 from allocwatch.store.folder import Entry, Folder, Limits, Run
 from allocwatch.store.format import line
 from allocwatch.store.ranges import Span, Stamp
@@ -43,7 +44,7 @@ class FlightRecorder:
     """Its thread starts with the first sample."""
 
     def __init__(self, path: Path, limits: Limits, starved_after: float) -> None:
-        self.path, self._limits, self._starved_after = path, limits, starved_after
+        self.path, self.limits, self._starved_after = path, limits, starved_after
         self._name = os.fsencode(path).decode(errors="replace")
         self._thinner = Thinner()
         self._trouble_until = 0.0
@@ -66,13 +67,15 @@ class FlightRecorder:
         self.open: segments.Segment | None = None
         #: The latest sample is during or soon after an incident, a harm or an outage.
         self.troubled = False
+        #: What the digests and the index take, which counts towards the limit.
+        self.other_bytes = 0
         #: How the agent before this one ended, once that is known.
         self.ending: Ending | None = None
 
     @property
     def problems(self) -> dict[str, str]:
         error = self._error
-        if self._hung:
+        if self.hung:
             error = f"its disk has not answered for over {HUNG_SECONDS:.0f} s"
         found = {"history": f"No history is written to {self._name}: {error}."} if error else {}
         return found | ({"history-space": self._shortage} if self._shortage else {})
@@ -115,14 +118,18 @@ class FlightRecorder:
             self._changed.notify()
         self._thread.join(_CLOSE_SECONDS)
 
-    def read(self, span: Span) -> Iterator[Line]:
+    def read(self, span: Span, quick: bool = False) -> Iterator[Line]:
         """For any thread. A disk that has failed gives nothing."""
         with suppress(OSError):
-            if not self._hung:
-                yield from segments.read(segments.touching(segments.find(self.path), span))
+            if not self.hung:
+                chosen = segments.touching(segments.find(self.path), span)
+                if quick and index.is_long(chosen, span):
+                    hours = index.quickest(self.path, chosen, span, make=False)
+                    chosen = list(chain.from_iterable(hours))
+                yield from segments.read(chosen)
 
     @property
-    def _hung(self) -> bool:
+    def hung(self) -> bool:
         since = self._busy_since
         return since is not None and time.monotonic() - since > HUNG_SECONDS
 
@@ -130,7 +137,7 @@ class FlightRecorder:
         pause = RETRY_SECONDS
         while True:
             last_try = self._closing.is_set()
-            with closing(Folder(self.path, self._limits)) as folder:
+            with closing(Folder(self.path, self.limits)) as folder:
                 self._busy_since = time.monotonic()
                 try:
                     self._record(folder)
@@ -195,12 +202,13 @@ class FlightRecorder:
         for signal in _DISK_SIGNALS:
             with suppress(UserError):
                 floor = max(floor, threshold(signal, self._eviction.get(signal), capacity) or 0)
+        folder.other_bytes = self.other_bytes
         folder.leave_room(available - floor - int(capacity * _MARGIN))
         self._shortage = None
-        if folder.allowed < self._limits.size and folder.kept.bytes > 0.9 * folder.allowed:
+        if folder.allowed < self.limits.size and folder.kept.bytes > 0.9 * folder.allowed:
             self._shortage = (
                 f"The disk of {self._name} is nearly full, so history is held under its limit of "
-                f"{size(self._limits.size)}."
+                f"{size(self.limits.size)}."
             )
 
     def _look_back(self, previous: Run) -> None:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
+from allocwatch.agent.journal import Journal
 from allocwatch.model.samples.sample import Sample
 from allocwatch.store.format import END_OF_FRAME, HEADER, Packer, frame, header, line, lines_of
 from allocwatch.store.ranges import Span, Stamp, is_covered, stamp_of, within
@@ -32,10 +33,13 @@ class History:
     """Clients hold the lock only to copy references, so none of them can hold up the sampler."""
 
     def __init__(
-        self, most_bytes: int = MAX_BYTES, older: Callable[[Span], Iterator[Line]] | None = None
+        self,
+        most_bytes: int = MAX_BYTES,
+        older: Callable[[Span, bool], Iterator[Line]] | None = None,
     ) -> None:
         """`older` reads what is on disk."""
         self._older = older
+        self.journal = Journal()
         self._time = 0.0
         self._most_bytes = most_bytes
         self._packer = Packer(lasting=False)
@@ -78,7 +82,7 @@ class History:
             return self.in_memory(seconds)
         return self.between(Span(since=since))
 
-    def between(self, span: Span) -> Iterator[bytes]:
+    def between(self, span: Span, quick: bool = False) -> Iterator[bytes]:
         """The same by wall time, from the disk and then from memory, which may be ahead of it."""
         yield header()
         packer = Packer(lasting=True, quick=True)
@@ -92,7 +96,7 @@ class History:
                 read_under = each if isinstance(each, bytes) and is_header(each) else read_under
                 yield each
 
-        both = chain(self._older(span) if self._older else (), newer)
+        both = chain(self._older(span, quick) if self._older else (), newer)
         for text in within(noting_headers(both), span):
             stamp = stamp_of(text)
             if stamp and isinstance(text, bytes) and not (latest and is_covered(stamp, latest)):

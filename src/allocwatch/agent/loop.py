@@ -8,6 +8,7 @@ from allocwatch.agent.announcer import Announcer
 from allocwatch.agent.archiver import Archiver
 from allocwatch.agent.flight_recorder import FlightRecorder
 from allocwatch.agent.history import History
+from allocwatch.agent.indexer import Indexer
 from allocwatch.agent.log import Log
 from allocwatch.agent.snapshots import Snapshots
 from allocwatch.agent.state import State
@@ -24,16 +25,21 @@ def run(
     recorder: FlightRecorder | None = None,
     archiver: Archiver | None = None,
     snapshots: Snapshots | None = None,
+    indexer: Indexer | None = None,
 ) -> None:
     for sample in samples:
         line = history.add(sample)
         report = timeline.push(sample)
+        if report:
+            history.journal.add(sample, report)
         if recorder:
             recorder.add(sample, line, report, timeline.ledger)
             state.kept = recorder.kept
             if (ending := recorder.ending) and not state.ending:
                 state.ending = ending
                 announcer.announce_ending(ending, sample.node.name)
+        if indexer:
+            indexer.start()
         if archiver:
             archiver.add(sample, report)
         state.publish(sample, report, timeline.ledger)
@@ -54,14 +60,15 @@ def with_snapshots(sample: Sample, snapshots: Snapshots) -> Sample:
 
 
 def with_own_faults(
-    sample: Sample, log: Log, recorder: FlightRecorder | None, archiver: Archiver | None
+    sample: Sample, log: Log, recorder: FlightRecorder | None, *others: Archiver | Indexer | None
 ) -> Sample:
     """The agent's own losses and problems take the same way as the collector's."""
     losses = {"log_line": log.dropped, "history_sample": recorder.dropped if recorder else 0}
+    problems = dict(sample.problems)
+    for each in (recorder, *others):
+        problems |= each.problems if each else {}
     return structs.replace(
         sample,
         losses=sample.losses | {cause: count for cause, count in losses.items() if count},
-        problems=sample.problems
-        | (recorder.problems if recorder else {})
-        | (archiver.problems if archiver else {}),
+        problems=problems,
     )

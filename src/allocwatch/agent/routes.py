@@ -3,12 +3,14 @@
 import threading
 from collections.abc import Mapping
 from http import HTTPStatus
+from itertools import chain
 
 from allocwatch.agent.history import History
+from allocwatch.agent.indexer import Indexer
 from allocwatch.agent.server import PEER, Answer, Route
 from allocwatch.agent.state import State
 from allocwatch.model.errors import UserError
-from allocwatch.store import format
+from allocwatch.store import digests, format
 from allocwatch.store.ranges import Span
 from allocwatch.views.metrics.exposition import CONTENT_TYPE
 
@@ -20,7 +22,11 @@ def _unavailable(why: str) -> Answer:
     return Answer(f"{why}\n".encode(), status=HTTPStatus.SERVICE_UNAVAILABLE)
 
 
-def routes(state: State, history: History) -> dict[str, Route]:
+def _span(query: Mapping[str, str]) -> Span:
+    return Span(float(query.get("since", "-inf")), float(query.get("until", "inf")))
+
+
+def routes(state: State, history: History, indexer: Indexer | None = None) -> dict[str, Route]:
     def metrics(query: Mapping[str, str]) -> Answer:
         body = state.metrics(query.get(PEER, ""))
         return Answer(body, CONTENT_TYPE) if body else _unavailable("no interval is measured yet")
@@ -36,19 +42,27 @@ def routes(state: State, history: History) -> dict[str, Route]:
 
     def recent(query: Mapping[str, str]) -> Answer:
         if query.keys() & {"since", "until"}:
-            span = Span(float(query.get("since", "-inf")), float(query.get("until", "inf")))
+            span = _span(query)
             if "seconds" in query or not span.since <= span.until:
                 raise UserError("give seconds, or else since and until in order, as Unix times")
-            return Answer(history.between(span), format.CONTENT_TYPE)
+            return Answer(history.between(span, "index" in query), format.CONTENT_TYPE)
         seconds = float(query.get("seconds", "inf"))
         if not seconds >= 0:
             raise UserError("seconds must be 0 or more")
         return Answer(history.recent(seconds), format.CONTENT_TYPE)
 
+    def digested(query: Mapping[str, str]) -> Answer:
+        """Without the list of pods, so that it names no more than the metrics do."""
+        span, held = _span(query), history.journal.digests()
+        in_memory = held and held[0].start <= span.since
+        stored = () if in_memory or not indexer else indexer.stored(span)
+        return Answer(map(digests.without_pods, chain(stored, held)), format.CONTENT_TYPE)
+
     return {
         "/metrics": Route(metrics, public=True),
         "/healthz": Route(healthz, public=True),
         "/readyz": Route(readyz, public=True),
+        "/digests": Route(digested, public=True, turns=threading.Semaphore(_READERS)),
         "/stream": Route(stream),
         "/history": Route(recent, turns=threading.Semaphore(_READERS)),
     }

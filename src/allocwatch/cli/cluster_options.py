@@ -129,19 +129,23 @@ def reaching(cluster: "Cluster", node: str) -> Iterator[str]:
             said = str(error)
             if said.startswith("No agent answers"):
                 said = (
-                    f"The agent on {node} does not answer. Check its pod, and the node's kubelet."
+                    f"The agent on {node} does not answer. Check its pod, and the node's kubelet "
+                    "and runtime."
                 )
             said = said.replace("--connect gives", "--on gives")
             said = said.replace(f" at {address}", f" on {node}").replace(address, node)
-            raise UserError(
+            raise type(error)(
                 said.replace(" and the port-forward, and connect", ", and try")
             ) from error
 
 
-def on_option(*others: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def on_option(
+    *others: str, instead: Callable[..., None] | None = None
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """With `--on`, the command gets that agent's address as `connect`, and none of `others`.
 
     A command that reads recordings also takes `--archive`, and gets that node's folder as one.
+    Where there is no tunnel, `instead` gets the cluster, the node, that error and the options.
     """
     stored = next((name for name in others if name in ("replay", "file", "files")), None)
 
@@ -164,12 +168,29 @@ def on_option(*others: str) -> Callable[[Callable[..., Any]], Callable[..., Any]
                 return command(
                     *arguments, **rest | {stored: (folder,) if stored == "files" else folder}
                 )
-            with reaching(open_cluster(), on) as address:
-                return command(*arguments, **rest | {"connect": address})
+            return _through_tunnel(functools.partial(command, *arguments), on, rest, instead)
 
         return archive_option(with_agent) if stored else with_agent
 
     return decorate
+
+
+def _through_tunnel(
+    command: Callable[..., Any],
+    node: str,
+    options: dict[str, Any],
+    instead: Callable[..., None] | None,
+) -> Any:
+    from allocwatch.clients.kubectl import UnreachableError
+
+    cluster = open_cluster()
+    try:
+        with reaching(cluster, node) as address:
+            return command(**options | {"connect": address})
+    except UnreachableError as error:
+        if not instead:
+            raise
+        return instead(cluster, node_name(node), error, **options)
 
 
 def refuse_kubectl_options(needed: str) -> None:

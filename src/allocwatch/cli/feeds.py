@@ -1,5 +1,6 @@
 """Where samples come from: this node, the demo, a running agent or a recording."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 from click.core import ParameterSource
 
-from allocwatch.cli.reading import check_and_note, note_gaps
+from allocwatch.cli.reading import check_and_note, note_gaps, progress
 from allocwatch.cli.sampling import open_node
 from allocwatch.model.errors import UserError
 
@@ -34,11 +35,13 @@ def open_feed(
     times: "TimeRange | None" = None,
     notes: bool = True,
     judged: bool = False,
+    quick: bool = False,
 ) -> Iterator[Iterator["Sample"]]:
     """Samples until `stop` is set or a recording ends. A recording is not paced.
 
     With `times`, an agent gives its past and no more. `notes` say what a recording lacks.
-    A feed that will be `judged` begins with what the agent judges by.
+    A feed that will be `judged` begins with what the agent judges by. A `quick` one takes a long
+    past from the agent's index.
     Iterating raises UserError if an agent goes away or a recording has no interval.
     """
     refuse_contradictions(options, source, demo, connect, replay)
@@ -53,8 +56,8 @@ def open_feed(
         seconds = times.last_seconds
         span = times.span(time.time(), known=False) if seconds is None else None
         ended = note_gaps if notes else None
-        with history(connect, seconds or 0, stop, span, ended, past=True) as samples:
-            yield samples
+        with history(connect, seconds or 0, stop, span, ended, past=True, quick=quick) as samples:
+            yield _with_progress(samples, span.until if span else math.inf)
     elif connect is not None:
         from allocwatch.clients.agent import follow
 
@@ -95,6 +98,15 @@ def refuse_contradictions(
         raise UserError(
             f"{chosen[0]} gives samples that are already measured. Leave out {' and '.join(names)}."
         )
+
+
+def _with_progress(samples: Iterator["Sample"], until: float) -> Iterator["Sample"]:
+    start, end = math.inf, min(until, time.time())
+    with progress("Fetching") as show:
+        for sample in samples:
+            start = min(start, sample.time)
+            show((sample.time - start) / max(1, end - start))
+            yield sample
 
 
 def _replayed(reader: "Reader", times: "TimeRange | None", notes: bool) -> Iterator["Sample"]:

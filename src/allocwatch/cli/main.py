@@ -16,7 +16,7 @@ from allocwatch.model.errors import UserError
 #: Each is the click command of the same name in the module of the same name.
 COMMANDS = (
     *("nodes", "why", "top", "serve", "whois", "explain"),
-    *("audit", "capture", "record", "report", "recommend"),
+    *("audit", "capture", "record", "report", "review", "recommend"),
 )
 #: A sample is thousands of objects with no cycle. By default, Python searches each several times.
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

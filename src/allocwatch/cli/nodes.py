@@ -63,8 +63,8 @@ def _from_agents(selector: str | None) -> list["NodeState"]:
     from allocwatch.clients.survey import from_agents
 
     names = _chosen(selector)
-    with progress("Asking", len(names), len(names) > 1) as step:
-        states = from_agents(open_cluster(), names, step)
+    with progress("Asking") as show:
+        states = from_agents(open_cluster(), names, show)
     if all(state.verdict in ("silent", "no-agent") for state in states):
         click.echo(
             "note: no agent answered. If a NetworkPolicy or a firewall keeps the API server from "

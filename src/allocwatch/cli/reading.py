@@ -1,8 +1,9 @@
 """Reading a whole recording, with a progress bar where that takes a while."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING
 
 import click
@@ -14,28 +15,40 @@ if TYPE_CHECKING:
     from allocwatch.model.samples.sample import Sample
     from allocwatch.store.reader import Reader
 
-#: About a quarter of a second's work.
-_LONG_BYTES = 2**18
+#: What takes less than this gets no bar.
+_PATIENCE_SECONDS = 0.5
+_STEPS = 1000
 
 
 @contextmanager
-def progress(label: str, length: int, long: bool = True) -> Iterator[Callable[[int], None]]:
-    hidden = not (long and sys.stderr.isatty())
-    with click.progressbar(length=length, label=label, file=sys.stderr, hidden=hidden) as bar:
-        yield bar.update
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes the fraction which is done."""
+    began, bar = time.monotonic(), None
+    with ExitStack() as stack:
+
+        def show(done: float) -> None:
+            nonlocal bar
+            if not bar and time.monotonic() - began > _PATIENCE_SECONDS and sys.stderr.isatty():
+                bar = click.progressbar(length=_STEPS, label=label, file=sys.stderr)
+                stack.enter_context(bar)
+            if bar:
+                bar.update(max(0, round(min(done, 1) * _STEPS) - bar.pos))
+
+        yield show
+        if bar:
+            show(1)
 
 
 def read_through(
-    file: str, times: "TimeRange | None" = None, one_node: bool = True
+    file: str, times: "TimeRange | None" = None, one_node: bool = True, quick: bool = False
 ) -> Iterator["Sample"]:
     """A file, a pipe or an agent's folder, in order. What is missing is said on standard error."""
-    from allocwatch.store.files import open_recording, size_of
+    from allocwatch.store.files import open_recording
 
-    size = 0 if times else size_of(file) or 0
     span = times.span if times else None
     with (
-        progress("Reading", size, size > _LONG_BYTES) as step,
-        open_recording(file, step, span=span, one_node=one_node, live=False) as reader,
+        progress("Reading") as show,
+        open_recording(file, show, span=span, one_node=one_node, live=False, quick=quick) as reader,
     ):
         yield from reader
     check_and_note(reader, times)

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterable, Sequence
 from contextlib import closing
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -195,8 +196,9 @@ def _from_prometheus(
     from allocwatch.clients.fleet import Fleet
 
     fleet = Fleet(server, since, time.time(), selector, excluded)
-    with progress("Querying", len(fleet.pieces), len(fleet.pieces) > 1) as step:
-        nodes = fleet.read(step)
+    with progress("Querying") as show:
+        done = count(1)
+        nodes = fleet.read(lambda _: show(next(done) / len(fleet.pieces)))
     _note(f"Prometheus warns: {warning}" for warning in sorted(server.warnings))
     return nodes
 

@@ -16,13 +16,17 @@ if TYPE_CHECKING:
     from allocwatch.model.audit import Audit
     from allocwatch.model.samples.sample import Sample
 
+LATELY = Moment(before_end=15 * 60)
+
 
 def or_lately(times: TimeRange | None) -> TimeRange:
     """An agent can hold a week, which nobody means by default."""
-    return times or TimeRange(None, Moment(before_end=15 * 60), None)
+    return times or TimeRange(None, LATELY, None)
 
 
-def read_from_agent(connect: str, times: TimeRange | None) -> Iterator["Sample"]:
+def read_from_agent(
+    connect: str, times: TimeRange | None, quick: bool = False
+) -> Iterator["Sample"]:
     from allocwatch.kube.options import NodeOptions
 
     with open_feed(
@@ -33,6 +37,7 @@ def read_from_agent(connect: str, times: TimeRange | None) -> Iterator["Sample"]
         stop=threading.Event(),
         connect=connect,
         times=or_lately(times),
+        quick=quick,
     ) as samples:
         yield from samples
 

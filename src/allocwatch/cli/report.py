@@ -1,26 +1,34 @@
 """`allocwatch report`"""
 
-import os
+import time
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from allocwatch.cli import stories
 from allocwatch.cli.cluster_options import on_option
+from allocwatch.cli.pages import check_page, html_option, write_page
 from allocwatch.cli.reading import read_through
-from allocwatch.cli.remote_node import read_from_agent
-from allocwatch.cli.sampling import starved_option
+from allocwatch.cli.remote_node import LATELY, read_from_agent
+from allocwatch.cli.sampling import is_usual, starved_option
 from allocwatch.cli.time_range import TimeRange, range_options
 from allocwatch.model.errors import UserError
+
+if TYPE_CHECKING:
+    from allocwatch.clients.cluster import Cluster
+
+
+def _without_kubelet(cluster: "Cluster", node: str, failed: UserError, **options: Any) -> None:
+    if options["html"] is not None or options["what_if"] is not None:
+        raise failed
+    period = stories.period_of(options["times"], time.time(), LATELY)
+    stories.show(stories.from_cluster(cluster, node, period, failed), options["output"])
 
 
 @click.command()
 @click.argument("file", type=click.Path(allow_dash=True), required=False)
 @click.option("--connect", metavar="URL", help="Ask a running agent, such as localhost:9753.")
-@click.option(
-    "--html",
-    metavar="OUT",
-    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
-    help="Also write one self-contained page with charts; - prints only the page.",
-)
+@html_option("Also write one self-contained page with charts; - prints only the page.")
 @click.option(
     "--all", "everything", is_flag=True, help="Also every detail, the tables and the audit."
 )
@@ -32,7 +40,7 @@ from allocwatch.model.errors import UserError
 )
 @range_options
 @starved_option
-@on_option("file", "connect")
+@on_option("file", "connect", instead=_without_kubelet)
 def report(
     file: str | None,
     html: str | None,
@@ -70,16 +78,20 @@ def report(
 
     if (file is None) == (connect is None):
         raise UserError("Give one source: a recording, --on NODE or --connect URL.")
-    _refuse_clashes(html, output, what_if)
-    samples = read_from_agent(connect or "", times) if file is None else read_through(file, times)
+    if html is not None and what_if is not None:
+        raise UserError("--what-if has no page. Leave out --html.")
+    check_page(html, output)
+    # Charts and --what-if need every interval.
+    quick = is_usual(starved_after) and html is None and what_if is None
+    if file is None:
+        samples = read_from_agent(connect or "", times, quick)
+    else:
+        samples = read_through(file, times, quick=quick)
     if what_if is not None:
         from allocwatch.cli.what_if import read_flags, tell
 
         tell(samples, read_flags(what_if), output)
         return
-    if html is not None and html != "-":
-        html = os.path.expanduser(html)
-        _refuse_to_replace(html, page.OPENING.encode())
     summarizer = Summarizer(starved_after, charts=html is not None)
     for sample in samples:
         summarizer.push(sample)
@@ -87,12 +99,7 @@ def report(
         origin = file or f"The history of the agent at {connect}"
         raise UserError(f"{origin} has no two samples of one run, so no interval. Record longer.")
     if html is not None:
-        content = page.render(summary, summarizer.series).encode()
-        try:
-            with click.open_file(html, "wb") as out:
-                out.write(content)
-        except OSError as error:
-            raise UserError(f"--html {html}: {error.strerror}. Choose another place.") from error
+        write_page(html, page.render(summary, summarizer.series))
     if output == "json":
         told = outline(summary)
         figures = msgspec.to_builtins(summary) | msgspec.to_builtins(told)
@@ -102,24 +109,3 @@ def report(
         click.echo(line({"verdict": " ".join(headline(summary, told)), **figures}))
     elif html != "-":
         click.echo((text if everything else brief).render(summary))
-
-
-def _refuse_clashes(html: str | None, output: str, what_if: str | None) -> None:
-    if html == "-" and output == "json":
-        raise UserError("--html - and -o json cannot share standard output. Give the page a name.")
-    if html is not None and what_if is not None:
-        raise UserError("--what-if has no page. Leave out --html.")
-
-
-def _refuse_to_replace(path: str, opening: bytes) -> None:
-    """An earlier page can be made again. Anything else, such as the recording, cannot."""
-    try:
-        if not os.path.isfile(path):
-            os.stat(os.path.dirname(path) or ".")
-            return
-        with open(path, "rb") as existing:
-            found = existing.read(len(opening))
-    except OSError as error:
-        raise UserError(f"--html {path}: {error.strerror}. Choose another place.") from error
-    if found not in (b"", opening):
-        raise UserError(f"--html {path} exists and is not a report page. Choose another name.")

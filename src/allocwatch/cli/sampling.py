@@ -45,6 +45,15 @@ source_option = click.option(
     show_default=True,
     help="auto uses bpf, or cgroupfs if BPF cannot load.",
 )
+
+
+def is_usual(starved_after: float) -> bool:
+    """The index keeps the agent's verdicts, so another threshold needs every sample."""
+    from allocwatch.model.thresholds import STARVED_AFTER
+
+    return starved_after == STARVED_AFTER
+
+
 starved_option = click.option(
     "--starved-after",
     type=Seconds(0.001, 1000),

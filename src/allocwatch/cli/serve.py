@@ -87,6 +87,7 @@ def serve(
     from allocwatch.agent.archiver import Archiver
     from allocwatch.agent.events import EventWriter
     from allocwatch.agent.history import History
+    from allocwatch.agent.indexer import Indexer
     from allocwatch.agent.log import Log
     from allocwatch.agent.loop import run, with_own_faults, with_snapshots
     from allocwatch.agent.privileges import drop_privileges
@@ -102,13 +103,14 @@ def serve(
     recorder = _recorder(state_dir, state_size, state_age, starved_after)
     state = State(interval, metrics_level)
     history = History(older=recorder.read if recorder else None)
+    indexer = Indexer(recorder, history.journal, starved_after) if recorder else None
     archiver = None
     if archive is not None:
         if not recorder:
             raise UserError("--archive copies the history on disk. Give --state-dir DIR too.")
         archiver = Archiver(Bucket(archive, retries=0), recorder, history)
     with interruptible() as stop, ExitStack() as stack:
-        server = stack.enter_context(Server(listen, routes(state, history)))
+        server = stack.enter_context(Server(listen, routes(state, history, indexer)))
         node = stack.enter_context(open_node(options, source))
         collector, discovery = node.collector, node.discovery
         lock_code()
@@ -118,6 +120,8 @@ def serve(
             stack.callback(archiver.close)
         if recorder:
             stack.callback(lambda: recorder.close(stopped=stop.is_set()))
+        if indexer:
+            stack.callback(lambda: indexer.close(stopped=stop.is_set()))
         discovery.start()
         name_all = event_names == "all"
         writer = stack.enter_context(closing(EventWriter(discovery, name_all))) if events else None
@@ -128,12 +132,12 @@ def serve(
         # A full collection would otherwise go through every imported module again.
         gc.freeze()
         samples = node.samples(interval, stop, first_interval=min(interval, 1))
-        samples = (with_own_faults(sample, log, recorder, archiver) for sample in samples)
+        samples = (with_own_faults(sample, log, recorder, archiver, indexer) for sample in samples)
         snapshots = Snapshots(partial(take_snapshot, discovery=discovery, options=options))
         samples = (with_snapshots(sample, snapshots) for sample in samples)
         announcer = Announcer(log.write, writer)
         timeline = Timeline(starved_after)
-        run(samples, timeline, state, announcer, history, recorder, archiver, snapshots)
+        run(samples, timeline, state, announcer, history, recorder, archiver, snapshots, indexer)
 
 
 def _recorder(

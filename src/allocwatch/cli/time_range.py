@@ -29,7 +29,7 @@ class TimeRange:
         self.last_seconds = since.before_end if since and not until else None
         #: Known after `span`: the length asked for, if it has one, and where to look instead.
         self.seconds = self.last_seconds
-        self.hint = ""
+        self.hint = self._said = ""
 
     def span(self, end: float, known: bool = True) -> "Span":
         """`end` is the time of the last sample, if that is `known`. Says how it read the times."""
@@ -48,7 +48,9 @@ class TimeRange:
             raise UserError(f"--since, {_shown(since)}, is not before --until, {_shown(until)}.")
         ends = {"from": since, "to": until}
         said = " ".join(f"{word} {_shown(when)}" for word, when in ends.items() if abs(when) < 1e11)
-        click.echo(f"note: reading {said}.", err=True)
+        if said != self._said:
+            click.echo(f"note: reading {said}.", err=True)
+        self._said = said
         self.seconds = min(until, end) - since if math.isfinite(since) else None
         self.hint = f"It ends at {_shown(end)}." if known else ""
         return Span(since, until)

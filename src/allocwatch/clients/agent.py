@@ -5,11 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
 import httpx2 as httpx
 from msgspec import structs
 
+from allocwatch.clients.kubectl import UnreachableError
 from allocwatch.model.errors import UserError
 from allocwatch.model.samples.sample import Sample
 from allocwatch.store.format import CONTENT_TYPE
@@ -19,6 +20,7 @@ from allocwatch.store.reader import Reader
 _PORT = 9753
 #: An agent sends something every second, but a starving node can hold it up.
 PATIENCE_SECONDS = 30
+_LARGEST_ANSWER = 16 * 2**20
 _FORWARD = f"kubectl port-forward -n NAMESPACE POD {_PORT}"
 
 
@@ -51,11 +53,12 @@ def history(
     span: Span | None = None,
     ended: Callable[[Reader], None] | None = None,
     past: bool = False,
+    quick: bool = False,
 ) -> Iterator[Iterator[Sample]]:
     """What the agent holds of `span`, or else of the `seconds` up to its latest sample.
 
     `ended` gets the reader after its last sample, to see what was missing. With `past`, what a
-    verdict on that time rests on comes first.
+    verdict on that time rests on comes first. If `quick`, a long span comes from the index.
     """
     if past and not span:
         # The agent's clock may differ from ours.
@@ -73,8 +76,18 @@ def history(
 
     asked, span = span, span.with_past() if past and span else span
     query = f"since={span.since:f}&until={span.until:f}" if span else f"seconds={seconds:f}"
-    with _get(url, f"/history?{query}", stop) as chunks:
+    with _get(url, f"/history?{query}{'&index=1' * quick}", stop) as chunks:
         yield samples(chunks)
+
+
+def fetch(url: str, path: str, query: dict[str, float]) -> bytes:
+    body = bytearray()
+    with _get(url, f"{path}?{urlencode(query)}", threading.Event()) as chunks:
+        for chunk in chunks:
+            body += chunk
+            if len(body) > _LARGEST_ANSWER:
+                raise UserError(f"The agent at {url} sends too large an answer.")
+    return bytes(body)
 
 
 def _gone(url: str, why: object) -> UserError:
@@ -103,7 +116,7 @@ def _get(url: str, path: str, stop: threading.Event) -> Iterator[Iterator[bytes]
         try:
             response = client.send(client.build_request("GET", path), stream=True)
         except (httpx.HTTPError, UnicodeError) as error:
-            raise UserError(
+            raise UnreachableError(
                 f"No agent answers at {url}: {str(error).rstrip('.')[:100]}. "
                 f"Start `allocwatch serve`, or run `{_FORWARD}`."
             ) from error
@@ -124,7 +137,10 @@ def _check(url: str, response: httpx.Response) -> None:
             f"{url} refuses: an agent gives samples to loopback only. "
             f"Run `{_FORWARD}`, and connect to localhost:{_PORT}."
         )
-    if status == httpx.codes.SERVICE_UNAVAILABLE and response.headers.get("Server") == "allocwatch":
+    ours = response.headers.get("Server") == "allocwatch"
+    if ours and status == httpx.codes.NOT_FOUND and "/digests" in response.url.path:
+        raise UserError(f"The agent at {url} is of an earlier release. Upgrade it.")
+    if ours and status == httpx.codes.SERVICE_UNAVAILABLE:
         raise UserError(f"The agent at {url} is busy with other requests for history. Try again.")
     if status != httpx.codes.OK or response.headers.get("Content-Type") != CONTENT_TYPE:
         raise UserError(

@@ -2,19 +2,22 @@
 
 import re
 from contextlib import AbstractContextManager
+from datetime import datetime
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct, field
 
-from allocwatch.clients.kubectl import ForbiddenError, Kubectl
+from allocwatch.clients.kubectl import ForbiddenError, Kubectl, UnreachableError
 from allocwatch.inputs.pod_specs import ApiPod, to_pod
 from allocwatch.model.errors import UserError
 from allocwatch.model.samples.target import Target
+from allocwatch.model.summary.node_story import Told
 
 LABEL = "app.kubernetes.io/name=allocwatch"
 _USUAL_NAMESPACE = "allocwatch"
+_TUNNEL_SECONDS, _UNLIKELY_TUNNEL_SECONDS = 20, 4
 _RANDOM = "[bcdfghjklmnpqrstvwxz2456789]"
 #: What each controller adds to a workload's name to name a pod.
 _SUFFIXES = {
@@ -62,8 +65,14 @@ class _ContainerStatus(Struct):
     state: _State = field(default_factory=_State)
 
 
+class _Condition(Struct):
+    type: str
+    status: str
+
+
 class _Status(Struct, rename="camel"):
     phase: str = "Pending"
+    conditions: list[_Condition] = []
     container_statuses: list[_ContainerStatus] = []
 
 
@@ -79,11 +88,17 @@ class _Node(Struct):
 
 class _Source(Struct):
     host: str = ""
+    component: str = ""
 
 
 class _Event(Struct, rename="camel"):
     involved_object: _Metadata
     source: _Source = field(default_factory=_Source)
+    reporting_component: str = ""
+    reason: str = ""
+    message: str = ""
+    last_timestamp: datetime | None = None
+    event_time: datetime | None = None
 
 
 class Agent(NamedTuple):
@@ -93,6 +108,8 @@ class Agent(NamedTuple):
     port: int
     #: "Running", or why it is not.
     state: str
+    #: A pod is marked as not ready when its node's kubelet falls silent.
+    ready: bool = True
 
 
 class Cluster:
@@ -105,7 +122,7 @@ class Cluster:
         found = self._agents_in(self._agent_namespace) if self._agent_namespace else self._search()
         if not found:
             where = f"the namespace {self._agent_namespace}" if self._agent_namespace else None
-            raise UserError(
+            raise UnreachableError(
                 f"No pod in {where or 'this cluster'} has the label {LABEL}. "
                 "Install the chart, or check --context."
             )
@@ -124,7 +141,14 @@ class Cluster:
     def _agents_in(self, namespace: str | None) -> list[Agent]:
         pods = self.kubectl.list("pods", _List[_AgentPod], namespace, labelSelector=LABEL).items
         return [
-            Agent(pod.spec.node_name, pod.metadata.namespace, pod.metadata.name, port, _state(pod))
+            Agent(
+                pod.spec.node_name,
+                pod.metadata.namespace,
+                pod.metadata.name,
+                port,
+                _state(pod),
+                _is_ready(pod),
+            )
             for pod in pods
             if pod.spec.node_name and (port := _port(pod))
         ]
@@ -137,13 +161,14 @@ class Cluster:
         """The address of that node's agent, for as long as the context lasts."""
         node = node.strip().removeprefix("node/").removeprefix("nodes/")
         if not (agent := self.agents.get(node)):
-            raise UserError(self._why_none(node))
+            raise UnreachableError(self._why_none(node))
         if agent.state != "Running":
-            raise UserError(
+            raise UnreachableError(
                 f"The agent on {node} is not running: {agent.state}. "
                 f"See `kubectl -n {agent.namespace} describe pod {agent.pod}`."
             )
-        return self.kubectl.forward(agent.namespace, agent.pod, agent.port)
+        seconds = _TUNNEL_SECONDS if agent.ready else _UNLIKELY_TUNNEL_SECONDS
+        return self.kubectl.forward(agent.namespace, agent.pod, agent.port, seconds)
 
     def _why_none(self, node: str) -> str:
         try:
@@ -176,6 +201,22 @@ class Cluster:
             )
         return sorted(nodes)
 
+    def events_of(self, node: str) -> list[Told]:
+        """Only from `default`, where a Node's are: a tenant can write any Event in its own."""
+        fields = f"involvedObject.kind=Node,involvedObject.name={node}"
+        return [
+            Told(
+                time=when.timestamp(),
+                source=each.source.component or each.reporting_component,
+                reason=each.reason,
+                message=each.message,
+            )
+            for each in self.kubectl.list(
+                "events", _List[_Event], "default", fieldSelector=fields
+            ).items
+            if (when := each.last_timestamp or each.event_time)
+        ]
+
     def _in_events(self, target: Target) -> set[str]:
         fields, suffix = "involvedObject.kind=Pod", _SUFFIXES.get(target.kind, f"-{_RANDOM}{{5}}")
         if target.kind == "Pod":
@@ -189,6 +230,10 @@ class Cluster:
 def _port(pod: _AgentPod) -> int | None:
     ports = (port for container in pod.spec.containers for port in container.ports)
     return next((port.container_port for port in ports if port.name == "metrics"), None)
+
+
+def _is_ready(pod: _AgentPod) -> bool:
+    return all(each.status == "True" for each in pod.status.conditions if each.type == "Ready")
 
 
 def _state(pod: _AgentPod) -> str:

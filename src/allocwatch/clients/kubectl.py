@@ -19,7 +19,9 @@ from allocwatch.model.errors import UserError
 
 T = TypeVar("T")
 #: Long enough to log in with a browser.
-_PATIENCE_SECONDS = 120
+_LOGIN_SECONDS = 120
+#: For each call after the first.
+_PATIENCE_SECONDS = 30
 #: A credential plugin that takes longer than this may be asking the user for something.
 _PROMPT_SECONDS = 2
 _POLL_SECONDS = 0.02
@@ -32,6 +34,10 @@ _KLOG = re.compile(r"[IWEF]\d{4} ")
 
 class ForbiddenError(UserError):
     pass
+
+
+class UnreachableError(UserError):
+    """There is no tunnel to a node's agent, which says nothing of the other ways to it."""
 
 
 class _Child(NamedTuple):
@@ -51,6 +57,7 @@ class Kubectl:
         flags = {"context": context, "kubeconfig": kubeconfig and Path(kubeconfig).expanduser()}
         self._command = ["kubectl", *(f"--{name}={v}" for name, v in flags.items() if v)]
         self._tell = tell
+        self._patience: float = _LOGIN_SECONDS
 
     def run(self, *arguments: str, doing: str) -> bytes:
         with self._started(*arguments) as child:
@@ -68,17 +75,28 @@ class Kubectl:
         # Version 0 is answered from the server's cache, without a read of etcd.
         parameters = urlencode({"resourceVersion": "0", **query})
         answer = self.run("get", f"--raw=/api/v1/{scope}{resource}?{parameters}", doing=doing)
+        self._patience = _PATIENCE_SECONDS
         try:
             return msgspec.json.decode(answer, type=type_)
         except ValueError as error:
             raise UserError(f"Cannot {doing}: the answer is not a list of them.") from error
 
     @contextmanager
-    def forward(self, namespace: str, pod: str, port: int) -> Iterator[str]:
+    def forward(self, namespace: str, pod: str, port: int, seconds: float) -> Iterator[str]:
         """A loopback address that leads to the pod's own loopback, where an agent gives samples."""
         where = (f"--namespace={namespace}", "--address=127.0.0.1", f"pod/{pod}", f":{port}")
         with self._started("port-forward", *where) as child:
-            yield self._wait(child, f"reach the agent {namespace}/{pod}", r"(127\.0\.0\.1:\d+) ->")
+            doing = f"reach the agent {namespace}/{pod}"
+            try:
+                address = self._wait(child, doing, r"(127\.0\.0\.1:\d+) ->", seconds)
+            except ForbiddenError:
+                raise
+            except UserError as error:
+                said = (
+                    f"{str(error).rstrip('.')}. That goes through its node's kubelet and runtime."
+                )
+                raise UnreachableError(said) from error
+            yield address
 
     @contextmanager
     def proxy(self, paths: str) -> Iterator[str]:
@@ -104,9 +122,11 @@ class Kubectl:
                 process.kill()
                 process.wait()
 
-    def _wait(self, child: _Child, doing: str, pattern: str | None = None) -> str:
+    def _wait(
+        self, child: _Child, doing: str, pattern: str | None = None, seconds: float = 0
+    ) -> str:
         """Until it has printed the pattern, whose group is returned, or else until it has ended."""
-        began, told = time.monotonic(), 0
+        began, told, seconds = time.monotonic(), 0, seconds or self._patience
         while True:
             status, waited = child.process.poll(), time.monotonic() - began
             if pattern and (match := re.search(pattern, _text(child.output))):
@@ -115,8 +135,8 @@ class Kubectl:
                 return ""
             if status is not None:
                 raise _failure(doing, _text(child.errors))
-            if waited > _PATIENCE_SECONDS:
-                raise UserError(f"Cannot {doing}: kubectl got no answer in {_PATIENCE_SECONDS} s.")
+            if waited > seconds:
+                raise UserError(f"Cannot {doing}: kubectl got no answer in {seconds:g} s.")
             if waited > _PROMPT_SECONDS and (said := _text(child.errors)[told:]):
                 self._tell(said)
                 told += len(said)

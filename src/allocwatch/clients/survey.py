@@ -4,93 +4,44 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from functools import partial
 
 import httpx2 as httpx
 from prometheus_client.parser import text_string_to_metric_families
 
-from allocwatch.clients.cluster import Agent, Cluster
-from allocwatch.clients.kubectl import forbidden
+from allocwatch.clients.cluster import Cluster
+from allocwatch.clients.pod_proxy import NoAgentError, PodProxy, SilentError, for_each, pod_proxy
 from allocwatch.clients.prometheus import Prometheus, Series
 from allocwatch.model.errors import UserError
 from allocwatch.model.summary.node_state import CLOCK, METRICS, NodeState, Reading, node_state
 
 _PREFIX = "allocwatch_"
 _WANTED = tuple(f"{_PREFIX}{name}{{" for name in METRICS)
-_AT_ONCE = 32
-PATIENCE_SECONDS = 5
-_LARGEST_ANSWER = 16 * 2**20
-_PATHS = r"^/api/v1/namespaces/[^/]+/pods/[^/]+/proxy/metrics$"
 
 
 def from_agents(
-    cluster: Cluster, nodes: Sequence[str], step: Callable[[int], None]
+    cluster: Cluster, nodes: Sequence[str], progress: Callable[[float], None]
 ) -> list[NodeState]:
-    """Through the pods' proxy, since a port-forward for each would be a kubectl for each."""
-    agents, states = cluster.agents, []
-    with (
-        cluster.kubectl.proxy(_PATHS) as socket,
-        httpx.Client(
-            transport=httpx.HTTPTransport(uds=socket),
-            base_url="http://localhost",
-            timeout=PATIENCE_SECONDS,
-            trust_env=False,
-        ) as client,
-    ):
-        pool = ThreadPoolExecutor(_AT_ONCE)
-        try:
-            asked = [pool.submit(_ask, client, node, agents.get(node)) for node in nodes]
-            for each in as_completed(asked):
-                states.append(each.result())
-                step(1)
-        finally:
-            pool.shutdown(cancel_futures=True)
+    states = []
+    with pod_proxy(cluster, "metrics") as proxy:
+        for _, answer in for_each(nodes, partial(_ask, proxy)):
+            states.append(answer.result())
+            progress(len(states) / len(nodes))
     return states
 
 
-def _ask(client: httpx.Client, node: str, agent: Agent | None) -> NodeState:
-    def silent(reason: str) -> NodeState:
-        return NodeState(node=node, verdict="silent", reason=reason)
-
-    if agent is None:
-        return NodeState(node=node, verdict="no-agent", reason="no agent's pod is on it")
-    if agent.state != "Running":
-        return silent(f"its pod is {agent.state}")
-    path = f"/api/v1/namespaces/{agent.namespace}/pods/{agent.pod}:{agent.port}/proxy/metrics"
+def _ask(proxy: PodProxy, node: str) -> NodeState:
     try:
-        response, text = _get(client, path)
-    except httpx.TimeoutException:
-        return silent(f"no answer in {PATIENCE_SECONDS} s")
-    except httpx.HTTPError:
-        return silent("its answer broke off")
-    if response.status_code == 403 and (refusal := forbidden("read the agents' metrics", text)):
-        raise refusal
-    if response.status_code != 200:
-        return silent(_reason(response.status_code, text))
-    try:
-        return node_state(node, list(readings(text)), _date(response))
+        headers, body = proxy.get(node)
+        return node_state(node, list(readings(body.decode(errors="replace"))), _date(headers))
+    except NoAgentError as error:
+        return NodeState(node=node, verdict="no-agent", reason=str(error))
+    except SilentError as error:
+        return NodeState(node=node, verdict="silent", reason=str(error))
     except ValueError:
-        return silent("its answer is not metrics")
-
-
-def _get(client: httpx.Client, path: str) -> tuple[httpx.Response, str]:
-    deadline, body = time.monotonic() + PATIENCE_SECONDS, bytearray()
-    with client.stream("GET", path) as response:
-        for chunk in response.iter_bytes():
-            body += chunk
-            if len(body) > _LARGEST_ANSWER:
-                raise httpx.ReadError("too long")
-            if time.monotonic() > deadline:
-                raise httpx.ReadTimeout("too slow")
-    return response, body.decode(errors="replace")
-
-
-def _reason(status: int, text: str) -> str:
-    if "error trying to reach service" in text:
-        return "the API server cannot connect to it"
-    return "it has measured nothing yet" if "no interval" in text else f"status {status}"
+        return NodeState(node=node, verdict="silent", reason="its answer is not metrics")
 
 
 def readings(text: str) -> Iterator[Reading]:
@@ -102,10 +53,10 @@ def readings(text: str) -> Iterator[Reading]:
                 yield Reading(sample.name.removeprefix(_PREFIX), sample.labels, sample.value)
 
 
-def _date(response: httpx.Response) -> float:
+def _date(headers: httpx.Headers) -> float:
     """The agent's own clock, so that a laptop's cannot make it look stale."""
     with suppress(ValueError):
-        return parsedate_to_datetime(response.headers.get("Date", "")).timestamp()
+        return parsedate_to_datetime(headers.get("Date", "")).timestamp()
     return time.time()
 
 

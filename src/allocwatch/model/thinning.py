@@ -68,6 +68,8 @@ class ThinnedSample(Sample, frozen=True, kw_only=True):
     """Its `incidents` have been explained already."""
 
     steps: tuple[Step, ...]
+    #: In the index, steps that are alike are one. There were so many more.
+    merged_steps: int | None = None
     #: The keys of consumers that the last of the original samples no longer had.
     departed: tuple[str, ...] = ()
     #: Each at its worst.
@@ -156,9 +158,10 @@ def gauges_of(sample: Sample, report: Report) -> list[Gauges]:
 
 
 class Thinner:
-    """Give it every sample of a run, with its report and the ledger after that."""
+    """Give it a run's samples, whole or thinned, each with its report and the ledger after it."""
 
-    def __init__(self) -> None:
+    def __init__(self, seconds: float = _SECONDS) -> None:
+        self._seconds = seconds
         self._previous: Sample | None = None
         self._situation: object = None
         self._episodes: tuple[Episode, ...] = ()
@@ -168,7 +171,7 @@ class Thinner:
         self._samples: list[Sample] = []
         #: Without their consumers.
         self._reports: list[Report] = []
-        self._gauges: list[Gauges] = []
+        self._steps: list[Step] = []
         self._closed: list[Episode] = []
         self._seen = set(self._previous.consumers if self._previous else ())
 
@@ -191,16 +194,21 @@ class Thinner:
         alone = bool(report.incidents) or situation != self._situation
         done = self.finish() if back or alone else []
         self._previous, self._situation, self._episodes = sample, situation, ledger.episodes
+        if isinstance(sample, ThinnedSample):
+            self._previous, steps = sample.last_original(), sample.steps
+            sample = Sample(**{name: getattr(sample, name) for name in Sample.__struct_fields__})
+        else:
+            steps = (_step(report, gauges_of(sample, report)[0]),)
         if len(self._samples) >= _MAX_HELD:
             self._samples = [merged(self._samples)]
         # In this order `finish` works even if a signal comes between these.
-        self._gauges.append(gauges_of(sample, report)[-1])
         self._reports.append(structs.replace(report, consumers=()))
+        self._steps += steps
         self._samples.append(structs.replace(sample, since=previous.monotonic))
         self._closed += ledger.closed
         self._seen.update(sample.consumers)
-        long = sample.monotonic - (self._samples[0].since or 0) >= _SECONDS
-        crowded = len(self._seen) - len(sample.consumers) > _MAX_DEPARTED
+        long = sample.monotonic - (self._samples[0].since or 0) >= self._seconds
+        crowded = len(self._seen) - len(self._previous.consumers) > _MAX_DEPARTED
         return done + self.finish() if long or crowded or alone else done
 
     def finish(self) -> list[Sample]:
@@ -208,12 +216,13 @@ class Thinner:
         if not self._samples:
             return []
         sample, reports = merged(self._samples), self._reports
+        staying = self._previous.consumers.keys() if self._previous else ()
         machines = [report.machine for report in reports]
         known = [each.headroom for each in machines if each.headroom.least is not None]
         thinned = ThinnedSample(
             **structs.asdict(structs.replace(sample, incidents=reports[-1].incidents)),
-            steps=tuple(map(_step, reports, self._gauges)),
-            departed=tuple(sorted(sample.consumers.keys() - self._samples[-1].consumers.keys())),
+            steps=tuple(self._steps),
+            departed=tuple(sorted(sample.consumers.keys() - staying)),
             harms=tuple(_at_its_worst(harm, reports) for harm in reports[-1].harms),
             slowdowns=_spells(reports),
             episodes=self._episodes,

@@ -1,26 +1,26 @@
 """Recordings on disk. The name `-` is standard input or output."""
 
 import os
-import stat
 import sys
 import tempfile
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from allocwatch.model.errors import UserError
 from allocwatch.model.samples.sample import Sample
-from allocwatch.store import places, segments
+from allocwatch.store import index, places, segments
 from allocwatch.store.format import HEADER, Packer, header, line
 from allocwatch.store.order import Order, is_one_recording
 from allocwatch.store.ranges import ALL_TIME, Span, within
 from allocwatch.store.reader import Reader, checked
 from allocwatch.store.unpack import Line, Unpacker
 
+T = TypeVar("T")
 _CHUNK = 2**15
 _GZIP = b"\x1f\x8b"
 
@@ -30,40 +30,31 @@ def is_folder(file: str) -> bool:
     return places.is_url(file) or (file != "-" and os.path.isdir(os.path.expanduser(file)))
 
 
-def size_of(file: str) -> int | None:
-    """None for a pipe, and for what `open_recording` will refuse."""
-    with suppress(OSError):
-        if file != "-" and os.path.isdir(folder := os.path.expanduser(file)):
-            return sum(each.path.stat().st_size for each in segments.find(Path(folder)))
-        status = os.stat(os.path.expanduser(file))
-        if file != "-" and stat.S_ISREG(status.st_mode):
-            return status.st_size
-    return None
-
-
 @contextmanager
 def open_recording(
     file: str,
-    progress: Callable[[int], None] | None = None,
+    progress: Callable[[float], None] | None = None,
     *,
     span: Callable[[float], Span] | None = None,
     one_node: bool = True,
     live: bool = True,
+    quick: bool = False,
 ) -> Iterator[Reader]:
-    """A file, a pipe or an agent's folder. `progress` is told the size of each piece that is read.
+    """A file, a pipe or an agent's folder. `progress` is told what fraction has been read.
 
     `span` is told when the recording ends, and chooses the time to read; its past comes with it.
     A pipe that may be `live` is read as it comes, and so cannot be put in order.
+    If `quick`, a long time in a folder is read from its index, which is made if need be.
     """
     name = "standard input" if file == "-" else file
     path = Path(os.path.expanduser(file))
     with ExitStack() as stack:
         if is_folder(file):
             reader = Reader((), name, one_node)
-            reader.lines = _folder_lines(places.place(file), reader, span, progress)
+            reader.lines = _folder_lines(places.place(file), reader, span, progress, quick)
             yield reader
             return
-        with _refusing(name):
+        with refusing(name):
             stream = sys.stdin.buffer if file == "-" else stack.enter_context(path.open("rb"))
             if not stream.seekable() and (span or not live):
                 stream = _spooled(stream, stack, name)
@@ -81,7 +72,7 @@ def open_recording(
 
 
 @contextmanager
-def _refusing(name: str) -> Iterator[None]:
+def refusing(name: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -95,9 +86,10 @@ def _folder_lines(
     folder: places.Place,
     reader: Reader,
     span: Callable[[float], Span] | None,
-    progress: Callable[[int], None] | None,
+    progress: Callable[[float], None] | None,
+    quick: bool,
 ) -> Iterator[Line]:
-    with _refusing(name := reader.name):
+    with refusing(name := reader.name):
         if not (found := segments.find(folder)):
             raise UserError(
                 f"{name} holds no history. Give the folder of `serve --state-dir`, or an "
@@ -105,8 +97,23 @@ def _folder_lines(
             )
         chosen = span(segments.end_of(found[-1])) if span else ALL_TIME
         reader.since, chosen = chosen.since, chosen.with_past()
-        lines = segments.read(segments.touching(found, chosen), progress)
+        files = segments.touching(found, chosen)
+        lines = segments.read(counted(files, progress))
+        if quick and index.is_long(files, chosen):
+            pairs = zip(
+                counted(list(index.hours(files)), progress),
+                index.quickest(folder, files, chosen, make=True),
+                strict=True,
+            )
+            lines = segments.read(each for _, hour in pairs for each in hour)
         yield from within(checked(chain([HEADER], lines), name), chosen)
+
+
+def counted(items: Sequence[T], progress: Callable[[float], None] | None) -> Iterator[T]:
+    for done, each in enumerate(items):
+        if progress:
+            progress(done / len(items))
+        yield each
 
 
 def _spooled(pipe: BinaryIO, stack: ExitStack, name: str) -> BinaryIO:
@@ -128,18 +135,30 @@ def _spooled(pipe: BinaryIO, stack: ExitStack, name: str) -> BinaryIO:
     return spool
 
 
-def _chunks(stream: BinaryIO, name: str, progress: Callable[[int], None] | None) -> Iterator[bytes]:
+def _chunks(
+    stream: BinaryIO, name: str, progress: Callable[[float], None] | None
+) -> Iterator[bytes]:
     def raw() -> Iterator[bytes]:
-        with _refusing(name):
+        with refusing(name):
+            size = _size(stream) if progress else 0
             while chunk := stream.read1(_CHUNK):  # type: ignore[attr-defined]
                 yield chunk
-                if progress:
-                    progress(len(chunk))
+                if progress and size:
+                    progress(stream.tell() / size)
 
     chunks: Iterator[bytes] = raw()
     first = next(chunks, b"")
     chunks = chain([first], chunks)
     yield from _gunzipped(chunks) if first.startswith(_GZIP) else chunks
+
+
+def _size(stream: BinaryIO) -> int:
+    """0 for a pipe."""
+    if not stream.seekable():
+        return 0
+    place, size = stream.tell(), stream.seek(0, os.SEEK_END)
+    stream.seek(place)
+    return size
 
 
 def _gunzipped(chunks: Iterator[bytes]) -> Iterator[bytes]:

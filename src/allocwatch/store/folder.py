@@ -84,6 +84,8 @@ class Folder:
         self._number = self._largest = 0
         #: Lower than the limit while the disk is short of space.
         self.allowed = limits.size
+        #: What others keep in it.
+        self.other_bytes = 0
 
     def lock(self) -> Run | None:
         """Gives the last agent's run. BlockingIOError means that it is still writing."""
@@ -128,7 +130,9 @@ class Folder:
     def kept(self) -> retention.Kept:
         old, now = self._finished, self._open
         size, seconds = (now.size, now.last.time - now.first.time) if now else (0, 0)
-        return retention.Kept(old.bytes + size, old.seconds + seconds, old.whole_seconds + seconds)
+        return retention.Kept(
+            old.bytes + size + self.other_bytes, old.seconds + seconds, old.whole_seconds + seconds
+        )
 
     @property
     def open(self) -> Segment | None:
@@ -223,7 +227,7 @@ class Folder:
             self._files[new] = self._files.pop(old)
 
     def _prune(self, coming: int) -> None:
-        size = self.allowed - coming - (self._open.size if self._open else 0)
+        size = self.allowed - self.other_bytes - coming - (self._open.size if self._open else 0)
         for segment in retention.surplus(self._files, size, self._limits.age):
             segment.path.unlink(missing_ok=True)
             del self._files[segment]

@@ -107,6 +107,8 @@ class Reader:
         self.count = 0
         #: The seconds of them that were thinned.
         self.thinned = 0.0
+        #: Whether any of them were from an index.
+        self.indexed = False
         #: Samples that were left out because they came after later ones.
         self.late = 0
         self.gaps: list[Gap] = []
@@ -151,6 +153,7 @@ class Reader:
             self._usual = sample.monotonic - previous.monotonic
             if isinstance(sample, ThinnedSample):
                 self._usual = sample.steps[-1].seconds
+                self.indexed |= sample.merged_steps is not None
                 self.thinned += sample.monotonic - previous.monotonic
         else:
             self._unbroken_since = sample.time

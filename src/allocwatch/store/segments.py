@@ -1,7 +1,7 @@
 """An agent's folder: recordings of about ten minutes each, whose names say when they are from."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby, product
 from pathlib import Path
@@ -36,7 +36,7 @@ class Segment(NamedTuple):
     kind: Kind
     folder: Place
     name: str
-    #: From `find`: the name of the thinned file that can stand in for it.
+    #: From `find`: the other file of the same time, which can stand in for it.
     twin: str | None = None
     #: An archive's copy of it while it was open, which has more if the node's disk hung.
     copy: str | None = None
@@ -47,6 +47,10 @@ class Segment(NamedTuple):
         stamps = (datetime.fromtimestamp(each, UTC).strftime(_TIME) for each in times)
         name = "-".join((f"{number:08d}", *stamps, f"{kind}.jsonl.zst"))
         return cls(number, start, end, kind, folder, name)
+
+    def thinned(self) -> "Segment":
+        """Its twin if it has one, for which it then stands in itself."""
+        return self._replace(kind="thinned", name=self.twin, twin=self.name) if self.twin else self
 
     @property
     def path(self) -> Path:
@@ -118,25 +122,23 @@ def end_of(segment: Segment) -> float:
     return max((stamp.time for stamp in stamps), default=segment.start)
 
 
-def read(
-    segments: Iterable[Segment], progress: Callable[[int], None] | None = None
-) -> Iterator[Line]:
+def read(segments: Iterable[Segment]) -> Iterator[Line]:
     for segment in segments:
         if segment.twin:
-            twin = segment._replace(kind="thinned", name=segment.twin)
-            if not _is_intact(segment) and _is_intact(twin):
+            twin = segment._replace(name=segment.twin)
+            if not is_intact(segment) and is_intact(twin):
                 segment = twin
-        yield from _lines(segment, progress)
+        yield from _lines(segment)
         if segment.copy and segment.kind == "notable":
-            yield from _lines(segment._replace(kind="open", name=segment.copy), None)
+            yield from _lines(segment._replace(kind="open", name=segment.copy))
 
 
-def _is_intact(segment: Segment) -> bool:
-    return not any(isinstance(line, Damage) for line in _lines(segment, None))
+def is_intact(segment: Segment) -> bool:
+    return not any(isinstance(line, Damage) for line in _lines(segment))
 
 
-def _lines(segment: Segment, progress: Callable[[int], None] | None) -> Iterator[Line]:
-    unpacker, empty = Unpacker(_chunks(segment, progress)), True
+def _lines(segment: Segment) -> Iterator[Line]:
+    unpacker, empty = Unpacker(_chunks(segment)), True
     try:
         for line in unpacker:
             empty = empty and isinstance(line, bytes) and is_header(line)
@@ -152,7 +154,7 @@ def _lines(segment: Segment, progress: Callable[[int], None] | None) -> Iterator
         yield Damage(f"{segment.name} is {'empty' if empty else 'cut short'}")
 
 
-def _chunks(segment: Segment, progress: Callable[[int], None] | None) -> Iterator[bytes]:
+def _chunks(segment: Segment) -> Iterator[bytes]:
     try:
         stream = places.opened(segment.folder, segment.name)
     except FileNotFoundError:
@@ -162,5 +164,3 @@ def _chunks(segment: Segment, progress: Callable[[int], None] | None) -> Iterato
     with stream:
         while chunk := stream.read(_CHUNK):
             yield chunk
-            if progress:
-                progress(len(chunk))

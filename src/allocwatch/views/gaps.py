@@ -17,7 +17,12 @@ def notes(reader: Reader) -> Iterator[str]:
             yield f"{reader.name} has a gap of {_when(gap)}."
     if more := len(reader.gaps) - len(longest):
         yield f"{reader.name} has {more} more gaps."
-    if reader.thinned:
+    if reader.indexed:
+        yield (
+            "So long a time is read from the index, which keeps the verdicts that the agent "
+            "reached. A pod's worst figures are then those of an hour; a shorter range has more."
+        )
+    elif reader.thinned:
         yield (
             f"{duration(reader.thinned)} of it is thinned to a sample a minute, and keeps the "
             "verdicts that the agent reached at the time."

@@ -1,5 +1,6 @@
 """How the last agent on a node ended, in words."""
 
+from allocwatch.model.report import Headroom
 from allocwatch.model.summary.ending import Ending
 from allocwatch.views.names import title
 from allocwatch.views.text import plain, size
@@ -11,6 +12,11 @@ _BEFORE = {
     "kubepods_limit": " under the pods' limit",
     "machine": "",
 }
+
+
+def memory_left(headroom: Headroom) -> str | None:
+    first = headroom.first
+    return f"{size(headroom.least)} of memory was left{_BEFORE[first]}" if first else None
 
 
 def describe(ending: Ending, node: str | None) -> str:
@@ -27,10 +33,7 @@ def describe(ending: Ending, node: str | None) -> str:
     last = f"The last sample is from {moment(report.time)} UTC"
     if ending.booted and ending.booted >= report.time:
         last += f", {duration(ending.booted - report.time)} before the boot"
-    facts = []
-    headroom = report.machine.headroom
-    if headroom.first:
-        facts.append(f"{size(headroom.least)} of memory was left{_BEFORE[headroom.first]}")
+    facts = [*filter(None, [memory_left(report.machine.headroom)])]
     if grower := ending.grower:
         facts.append(f"{title(grower)} had grown by {size(grower.bytes)} within 5 min")
     last += f": {' and '.join(facts)}." if facts else "."

@@ -153,13 +153,13 @@ def test_the_next_agent_says_once_how_the_last_ended(
         yield from some[1:]
 
     said, events = [], []
-    writer = SimpleNamespace(submit=lambda *event: events.append(event))
+    writer = SimpleNamespace(on_node=lambda *event: events.append(event))
     with closing(recording(tmp_path)) as second:
         feed(second, waiting(second, next_run(STEADY[:5])), said=said, events=writer)
     assert (second.ending.how, first.ending) == (how, None)
     assert sum('"previous-end"' in each for each in said) == 1
-    assert [each[:2] for each in events] == [(None, reason)] * bool(reason)
-    for _, _, message, _ in events:
+    assert [each[0] for each in events] == [reason] * bool(reason)
+    for _, message, _ in events:
         assert "41Mi of memory was left and shop/import had grown by 2.05Gi" in message
         assert ("node1 rebooted at" in message) == rebooted
     with closing(recording(tmp_path)) as third:

@@ -91,7 +91,7 @@ def test_peers_that_hold_every_connection_do_not_shut_out_a_probe(peers):
 def test_requests_for_history_take_turns():
     reading, most = [], []
 
-    def older(_):
+    def older(*_):
         reading.append(1)
         time.sleep(0.02)
         most.append(len(reading))

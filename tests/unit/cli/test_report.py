@@ -193,12 +193,10 @@ def test_a_missing_file_is_refused(tmp_path):
 
 def test_a_long_read_shows_progress_on_a_terminal_alone(tmp_path):
     file = saved(tmp_path, busy_samples(2, pods=1))
-    # A skippable frame (RFC 8878, 3.1.2) makes the file long without making the test so.
-    with file.open("ab") as out:
-        out.write(bytes.fromhex("502a4d18") + (2**19).to_bytes(4, "little") + bytes(2**19))
     assert run("report", file).stderr == ""
     ours, theirs = pty.openpty()
-    command = [sys.executable, "-m", "allocwatch", "report", file, "-o", "json"]
+    at_once = "from allocwatch.cli import main, reading; reading._PATIENCE_SECONDS = 0; main.main()"
+    command = [sys.executable, "-c", at_once, "report", file, "--since=1h", "-o", "json"]
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=theirs, check=True)
     os.close(theirs)
     with os.fdopen(ours, "rb", buffering=0) as terminal:

@@ -63,11 +63,11 @@ def test_a_range_reads_only_the_segments_near_it(tmp_path, monkeypatch):
     with opened(tmp_path) as folder:
         write(folder, SAMPLES)
     touched, chunks = [], segments._chunks
-    monkeypatch.setattr(segments, "_chunks", lambda s, p: touched.append(s.number) or chunks(s, p))
-    assert read(tmp_path, Span(SAMPLES[100].time - 1, SAMPLES[119].time + 1)) == SAMPLES[99:121]
-    assert list(dict.fromkeys(touched)) == [13, 5, 6, 7], (
-        "the last one tells when the recording ends"
-    )
+    monkeypatch.setattr(segments, "_chunks", lambda s: touched.append(s.number) or chunks(s))
+    found = read(tmp_path, Span(SAMPLES[180].time - 1, SAMPLES[199].time + 1))
+    assert [each for each in found if not each.past] == SAMPLES[180:201]
+    # The last one tells when the recording ends, and the rule looks back for 65 minutes.
+    assert list(dict.fromkeys(touched)) == [13, *range(2, 12)]
 
 
 def test_a_ruined_segment_costs_only_itself(tmp_path):

@@ -27,7 +27,7 @@ from allocwatch.model.summary.summary import (
     Summary,
 )
 from allocwatch.model.summary.troubles import Troubles
-from allocwatch.model.thinning import intervals
+from allocwatch.model.thinning import ThinnedSample, intervals
 from allocwatch.model.timeline import Timeline
 from allocwatch.model.totals.episodes import Episode
 from allocwatch.model.totals.ledger import Ledger
@@ -124,6 +124,7 @@ class Summarizer:
         self._last = report
         self._observed += report.interval
         self._intervals += len(steps)
+        self._intervals += (sample.merged_steps or 0) if isinstance(sample, ThinnedSample) else 0
         self._sources.add(report.source)
         for (track, resource), series in self.series.items():
             users = users_of(report, track, resource) if self._charts else ()

@@ -34,16 +34,6 @@ _TONES: dict[Tone, str] = {
 
 
 def render(summary: Summary, series: Mapping[tuple[Track, Resource], Series]) -> str:
-    style = Element("style")
-    style.text = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    head = el(
-        "head",
-        el("meta", charset="utf-8"),
-        el("meta", http_equiv="Content-Security-Policy", content=_POLICY),
-        el("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        el("title", f"{wording.subject(summary)} - allocwatch report"),
-        style,
-    )
     outlined = outline(summary)
     briefed = briefing(summary, outlined)
     stories = briefs(summary, outlined, briefed)
@@ -63,6 +53,20 @@ def render(summary: Summary, series: Mapping[tuple[Track, Resource], Series]) ->
         _folded(f"Episodes of overrun ({len(summary.episodes)})", *_episodes(summary)),
         _folded(f"Starved of CPU ({len(summary.starved or ())})", _starved(summary)),
         *([_section("Notes", _list(list(dict.fromkeys(summary.notes))))] if summary.notes else []),
+    )
+    return document(f"{wording.subject(summary)} - allocwatch report", body)
+
+
+def document(title: str, body: Element) -> str:
+    style = Element("style")
+    style.text = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
+    head = el(
+        "head",
+        el("meta", charset="utf-8"),
+        el("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        el("meta", name="viewport", content="width=device-width, initial-scale=1"),
+        el("title", title),
+        style,
     )
     page = el("html", head, el("body", body), lang="en")
     return OPENING + tostring(page, encoding="unicode", method="html") + "\n"
