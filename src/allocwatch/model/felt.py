@@ -72,6 +72,8 @@ class Change(Struct, frozen=True, kw_only=True):
     ceiling: bool = False
     #: The node has room for it beside the other pods' requests.
     fits: bool = True
+    #: The slowdown that is expected to remain beside the same neighbours, if it is noticeable.
+    remains: float | None = None
 
 
 class Felt(Struct, frozen=True, kw_only=True):
@@ -201,9 +203,9 @@ def by_workload(holders: Iterable[Behind]) -> tuple[Behind, ...]:
 
 
 def largest(changes: Iterable[Change]) -> tuple[Change, ...]:
-    """One for each setting."""
+    """One for each setting. One that does not suffice is not hidden by a milder moment's."""
     kept: dict[object, Change] = {}
     for each in changes:
         key = each.target.group, each.field
-        kept[key] = max(each, kept.get(key, each), key=lambda change: change.value)
+        kept[key] = max(each, kept.get(key, each), key=lambda c: (bool(c.remains), c.value))
     return tuple(kept.values())

@@ -103,6 +103,10 @@ def describe(change: Change) -> str:
     elif change.field in _IN_BYTES:
         who = f"each container of {who}"
     room = "" if change.fits else " That does not fit on this node beside the other requests."
+    if change.remains:
+        room += (
+            f" Expect about {change.remains:g} times slower even so, while those pods share a node."
+        )
     noun = _NOUNS[change.field]
     noun = f"{noun.rpartition(' ')[0]} request and limit" if _sets_both(change) else noun
     return f"give {who} {noun} of {value}{unless}.{basis}{room}"

@@ -4,10 +4,12 @@ import math
 import re
 from collections.abc import Iterator
 
+from msgspec import structs
+
 from allocwatch.model.felt import Change
 from allocwatch.model.judging.rule import Case, Interval
 from allocwatch.model.report import Consumer, Culprit
-from allocwatch.model.thresholds import LIMIT_MARGIN, NOTICEABLE
+from allocwatch.model.thresholds import LIMIT_MARGIN, MOST, NOTICEABLE
 
 _CONTAINER_ID = re.compile("[0-9a-f]{12}")
 
@@ -40,21 +42,37 @@ def _unrequested(interval: Interval) -> float:
     return (allocatable or math.inf) - sum(each.cpu.request or 0 for each in pods)
 
 
+def _remaining(excess: float) -> float | None:
+    return round(1 + excess, 1) if round(1 + excess, 1) > NOTICEABLE else None
+
+
 def request(case: Case) -> Iterator[Change]:
+    """A request is a weight, so beside a busy neighbour the wait falls as the request rises.
+
+    It is what ends the slowdown if the node has room for that, and else what ends the queue.
+    """
     pod, (needed, floor) = case.victim, _needed(case)
-    if needed >= (present := pod.cpu.request or 0):
+    present, room = pod.cpu.request or 0, case.interval.once(_unrequested)
+    holders = (case.interval.consumers[each.key] for each in pod.cpu.delayed_by)
+    # The weight that it is up against. With no request of its own, the wait does not tell.
+    against = present * (case.factor - 1) or sum(each.cpu.request or 0 for each in holders)
+    ample = against / (NOTICEABLE - 1)
+    cores = ample if needed < ample <= present + room else needed
+    if cores >= present:
         container, part = _busiest(pod)
+        value = _rounded(max(cores * part, present))
         yield Change(
             target=pod.bare(),
             qos=pod.qos,
             container=container,
             field="requests.cpu",
-            value=_rounded(max(needed * part, present)),
+            value=value,
             present=present,
             needed=round(needed, 3),
             got=round(pod.cpu.used or 0, 3),
-            floor=floor,
-            fits=needed - present <= case.interval.once(_unrequested),
+            floor=floor and cores == needed,
+            fits=cores - present <= room,
+            remains=_remaining(against / max(cores, value)),
         )
 
 
@@ -96,10 +114,20 @@ def own_limit(case: Case) -> Iterator[Change]:
     )
 
 
-def limit_for_neighbour(case: Case, culprit: Culprit) -> Iterator[Change]:
-    """The wait behind it shrinks with the time for which it holds a CPU."""
+def against_culprit(case: Case, culprit: Culprit) -> Iterator[Change]:
+    """A limit for it: the wait behind it shrinks with the time for which it holds a CPU."""
     holder = case.interval.consumers.get(culprit.key)
     # A limit on the kubelet or the runtime would take the node down.
-    if holder and holder.slice != "kube" and (used := holder.cpu.used) and case.factor > NOTICEABLE:
-        cores = used * (NOTICEABLE - 1) / (case.factor - 1)
-        yield from (each for each in _limit(holder, cores) if each.value < used)
+    if not (holder and holder.slice != "kube" and (used := holder.cpu.used)):
+        return
+    # It spends a limit in bursts, in which a queue builds, so this aims at half of the delay.
+    cores = used * MOST * (NOTICEABLE - 1) / (case.factor - 1)
+    remains = _remaining((case.factor - 1) * (holder.cpu.request or 0) / used)
+    # Where no limit that its request allows is low enough, the victim's own weight may do.
+    instead = request(case) if remains and case.victim.kind == "pod" else ()
+    if enough := [each for each in instead if not each.remains]:
+        yield from enough
+        return
+    for change in _limit(holder, cores):
+        if change.value < used:
+            yield structs.replace(change, remains=remains)

@@ -127,7 +127,7 @@ def _behind_daemons(case: Case) -> float:
 
 def _changes(case: Case, culprit: Culprit | None) -> Iterator[Change]:
     if culprit:
-        yield from cpu_changes.limit_for_neighbour(case, culprit)
+        yield from cpu_changes.against_culprit(case, culprit)
     # A request is a weight among pods, and does nothing against a daemon.
     elif case.victim.kind == "pod" and _behind_daemons(case) < MOST:
         yield from cpu_changes.request(case)
