@@ -1,4 +1,11 @@
+import os
+import time
+
 import pytest
+
+# The expected texts are in UTC.
+os.environ["TZ"] = "UTC"
+time.tzset()
 
 
 @pytest.fixture(autouse=True)

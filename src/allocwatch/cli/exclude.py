@@ -50,19 +50,19 @@ def _in_zone_of(moment: Moment, other: Moment) -> Moment:
 
 
 def resolved(times: Range, nodes: Sequence["Demand"]) -> "Span":
-    from allocwatch.views.times import moment
+    from allocwatch.views.times import between
 
     spans = [span for each in nodes for span in each.spans]
     first, last = min(start for start, _ in spans), max(end for _, end in spans)
     since = times.since.resolve(last)
     # A time of day belongs to the day that the range has begun.
     until = times.until.resolve(since + _DAY - 1 if times.until.lacks == "date" else last)
-    told = f"--exclude {moment(since)} to {moment(until)} UTC"
+    told = f"--exclude {between(since, until)}"
     if since >= until:
         raise UserError(f"{told} does not end after it begins.")
     if not any(since < end and start < until for start, end in spans):
         raise UserError(
-            f"{told} has no data, which is from {moment(first)} to {moment(last)} UTC. "
+            f"{told} has no data, which is from {between(first, last)}. "
             "A time is local unless it has a zone."
         )
     return since, until

@@ -115,7 +115,7 @@ def _of_node(
 
 def _add_up(target: "Target", samples: Iterable["Sample"], starved_after: float) -> "LostTime":
     from allocwatch.model.summary.lost_time_tally import LostTimeTally
-    from allocwatch.views.times import moment
+    from allocwatch.views.times import stamp
 
     tally = LostTimeTally(target, starved_after)
     for sample in samples:
@@ -125,7 +125,7 @@ def _add_up(target: "Target", samples: Iterable["Sample"], starved_after: float)
     if not tally.recorded:
         raise UserError("Nothing was recorded in that time.")
     if tally.seen_before:
-        hint = f"It was there at {moment(tally.seen_before)} UTC."
+        hint = f"It was there at {stamp(tally.seen_before)}."
     else:
         hint = f"These come close: {', '.join(alike)}." if (alike := tally.alike()) else ""
         hint = hint or "Check the name, or choose another time with --at or --since."

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from allocwatch.store.reader import Gap, Reader
-from allocwatch.views.times import duration, moment, same_day
+from allocwatch.views.times import between, duration, stamp
 
 _MAX_GAPS = 10
 
@@ -45,8 +45,7 @@ def _seconds(gap: Gap) -> float:
 
 def _when(gap: Gap) -> str:
     if gap.start is None:
-        return f"whatever came before {moment(gap.end or 0)} UTC"
+        return f"whatever came before {stamp(gap.end or 0)}"
     if gap.end is None:
-        return f"whatever came after {moment(gap.start)} UTC"
-    end = moment(gap.end, dated=not same_day(gap.start, gap.end))
-    return f"{duration(_seconds(gap))}, from {moment(gap.start)} to {end} UTC"
+        return f"whatever came after {stamp(gap.start)}"
+    return f"{duration(_seconds(gap))}, from {between(gap.start, gap.end)}"

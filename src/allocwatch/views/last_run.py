@@ -4,7 +4,7 @@ from allocwatch.model.report import Headroom
 from allocwatch.model.summary.ending import Ending
 from allocwatch.views.names import title
 from allocwatch.views.text import plain, size
-from allocwatch.views.times import duration, moment
+from allocwatch.views.times import duration, stamp
 from allocwatch.views.verdict import verdict
 
 _BEFORE = {
@@ -21,7 +21,7 @@ def memory_left(headroom: Headroom) -> str | None:
 
 def describe(ending: Ending, node: str | None) -> str:
     node = plain(node or "This node")
-    booted = f"{node} rebooted at {moment(ending.booted or 0)} UTC"
+    booted = f"{node} rebooted at {stamp(ending.booted or 0)}"
     opening = {
         "stopped": "The last agent was stopped in good order.",
         "killed": "The last agent was killed or crashed; the node did not reboot.",
@@ -30,7 +30,7 @@ def describe(ending: Ending, node: str | None) -> str:
     }[ending.how]
     if not (report := ending.report):
         return opening if ending.how == "stopped" else f"{opening} It left no last verdict."
-    last = f"The last sample is from {moment(report.time)} UTC"
+    last = f"The last sample is from {stamp(report.time)}"
     if ending.booted and ending.booted >= report.time:
         last += f", {duration(ending.booted - report.time)} before the boot"
     facts = [*filter(None, [memory_left(report.machine.headroom)])]

@@ -8,19 +8,19 @@ from allocwatch.views import digests
 from allocwatch.views.last_run import memory_left
 from allocwatch.views.names import title
 from allocwatch.views.text import plain, size
-from allocwatch.views.times import duration, moment, same_day
+from allocwatch.views.times import between, duration, moment, same_day, stamp
 
 _MOST_LINES = 15
 #: A node that runs out of memory then stops its kubelet, and the earlier Event has the suspect.
 _OF_MEMORY = ("MemoryRunningOut", "MemoryStarvation")
 _STATES = {
     "running": "is running.",
-    "recent": "was last heard of at {} UTC, which is too lately to say that it is gone.",
-    "stopped": "had its agent stopped in good order at {} UTC, as in a shutdown or an upgrade.",
-    "silent": "fell silent after {} UTC, and its agent had not been stopped.",
-    "reset": "was reset after {} UTC without stopping its agent, as in a panic or a power cut.",
-    "killed": "lost its agent after {} UTC, but did not reboot.",
-    "recorded": "was recorded until {} UTC.",
+    "recent": "was last heard of at {}, which is too lately to say that it is gone.",
+    "stopped": "had its agent stopped in good order at {}, as in a shutdown or an upgrade.",
+    "silent": "fell silent after {}, and its agent had not been stopped.",
+    "reset": "was reset after {} without stopping its agent, as in a panic or a power cut.",
+    "killed": "lost its agent after {}, but did not reboot.",
+    "recorded": "was recorded until {}.",
 }
 
 
@@ -32,7 +32,7 @@ def verdict(story: NodeStory) -> str:
         if not own:
             return f"Only the Events tell of {node}, and its agent wrote none in that time."
         told = next((each for each in own[::-1] if each.reason in _OF_MEMORY), own[-1])
-        said = f"At {moment(told.time)} UTC its agent said: {plain(told.message)}"
+        said = f"At {stamp(told.time)} its agent said: {plain(told.message)}"
         return f"Only the Events tell of {node}. {said}"
     lost = [each for each in story.ends if each.lost]
     sentences = [describe_end(each, node) for each in (*lost[-1:], *story.ends[-1:])]
@@ -46,7 +46,7 @@ def verdict(story: NodeStory) -> str:
 
 
 def describe_end(end: End, node: str) -> str:
-    said = [f"{node} {_STATES[end.state].format(moment(end.time))}"]
+    said = [f"{node} {_STATES[end.state].format(stamp(end.time))}"]
     if end.state in ("silent", "reset", "killed", "recent"):
         said += _last_moments(end)
     return " ".join(said)
@@ -72,7 +72,7 @@ def render(story: NodeStory) -> str:
         lines += [f"Do: {todo}", *digests.commands(story.gravest.changes)]
     if story.start is not None and story.end is not None:
         dated = not same_day(story.start, story.end)
-        span = f"{moment(story.start)} to {moment(story.end, dated)} UTC"
+        span = between(story.start, story.end)
         lines += ["", f"From {span}, {duration(story.seconds)} measured:"]
         lines += _happenings(story, dated)
     if story.events:
@@ -93,4 +93,4 @@ def _happenings(story: NodeStory, dated: bool) -> Iterator[str]:
 
 
 def _event(event: Told) -> str:
-    return plain(f"  {moment(event.time)} UTC  {event.source} {event.reason}: {event.message}")
+    return plain(f"  {stamp(event.time)}  {event.source} {event.reason}: {event.message}")

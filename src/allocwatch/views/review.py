@@ -13,7 +13,7 @@ from allocwatch.views.report.markup import el
 from allocwatch.views.report.page import document
 from allocwatch.views.slowdowns import figure
 from allocwatch.views.text import plain
-from allocwatch.views.times import duration, moment
+from allocwatch.views.times import between, duration, stamp
 
 #: Of each list, in text. The page and the JSON have more.
 _SHOWN = 10
@@ -60,7 +60,7 @@ def _were(number: int) -> str:
 def _coverage(review: Review) -> str:
     if review.start is None or review.end is None:
         return ""
-    span = f"{moment(review.start)} to {moment(review.end)} UTC"
+    span = between(review.start, review.end)
     mean = duration(review.seconds / review.nodes)
     return f"{_count(review.nodes, 'node')}, {span}; {mean} measured on the average node."
 
@@ -71,7 +71,7 @@ def _change(row: Row) -> list[str]:
     gains += [f"{duration(row.seconds)} of slowdown"] * bool(row.seconds)
     todo = digests.advice(row.example, row.changes)
     where = f"on {_count(row.node_count, 'node')}"
-    example = f"On {plain(row.example_node)}, {moment(row.example.start)} UTC:"
+    example = f"On {plain(row.example_node)}, {stamp(row.example.start)}:"
     return [
         todo[:1].upper() + todo[1:] if todo else workload_title(row.who),
         f"It is for {' and '.join(gains)} {where}. {example} {digests.describe(row.example)}",

@@ -1,4 +1,4 @@
-"""Times in what is made from history. They are in UTC, since a report is passed around."""
+"""Times in what is made from history. They are local, as typed times are, and name their zone."""
 
 import time
 
@@ -19,8 +19,30 @@ def _two(large: int, small: int, names: tuple[str, str]) -> str:
 
 
 def moment(when: float, dated: bool = True) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", time.gmtime(max(0, when)))
+    return time.strftime("%Y-%m-%d %H:%M:%S" if dated else "%H:%M:%S", _local(when))
+
+
+def zone(when: float) -> str:
+    return _local(when).tm_zone
+
+
+def offset(when: float) -> int:
+    """Seconds east of UTC."""
+    return _local(when).tm_gmtoff
+
+
+def stamp(when: float) -> str:
+    return f"{moment(when)} {zone(when)}"
+
+
+def between(start: float, end: float) -> str:
+    first = moment(start) if zone(start) == zone(end) else stamp(start)
+    return f"{first} to {moment(end, dated=not same_day(start, end))} {zone(end)}"
 
 
 def same_day(start: float, end: float) -> bool:
-    return start // 86400 == end // 86400
+    return _local(start)[:3] == _local(end)[:3]
+
+
+def _local(when: float) -> time.struct_time:
+    return time.localtime(max(0, when))

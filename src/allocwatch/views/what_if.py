@@ -10,18 +10,17 @@ from allocwatch.views.explain import wrapped
 from allocwatch.views.names import everyone
 from allocwatch.views.report.wording import RESOURCE_NAMES
 from allocwatch.views.text import amount, plain
-from allocwatch.views.times import duration, moment, same_day
+from allocwatch.views.times import between, duration, moment, same_day
 
 _ORDER = ("limit", "hard", "soft", "requests", "pods", "daemons")
 
 
 def render(result: WhatIf) -> str:
-    until = moment(result.end, dated=not same_day(result.start, result.end))
     demo = "DEMO: real processes, made-up node. " * result.demo
     blocks = [
         [
             plain(f"{demo}{result.recorded.node.name or 'The node'}, under other settings"),
-            f"{moment(result.start)} to {until} UTC, {duration(result.observed)} observed",
+            f"{between(result.start, result.end)}, {duration(result.observed)} observed",
         ],
         list(_budgets(result)),
         list(_crossings(result)),

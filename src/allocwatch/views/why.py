@@ -15,7 +15,7 @@ from allocwatch.views.evidence import inside
 from allocwatch.views.harms import describe_harm, per_second
 from allocwatch.views.names import listed, title, workload_title
 from allocwatch.views.text import cores, plain
-from allocwatch.views.times import duration, moment, same_day
+from allocwatch.views.times import between, duration, moment, same_day
 
 _MAX_TOLD = 3
 _MAX_LISTED = 5
@@ -41,7 +41,7 @@ _BLIND: dict[Blind, str] = {
 def render(found: LostTime) -> str:
     count = f" ({found.pods_seen} pods)" if found.pods_seen > 1 else ""
     where = f" on {plain(found.node)}" if found.node else ""
-    span = f"{moment(found.start)} to {_when(found, found.end)} UTC"
+    span = between(found.start, found.end)
     lines = [
         f"{plain(found.target)}{count}{where}, {span}: {verdict(found)}",
         *_kills(found),

@@ -1,4 +1,5 @@
 import json
+import re
 import time
 from datetime import UTC, datetime
 
@@ -149,6 +150,15 @@ def test_the_output_says_how_the_time_was_read(tmp_path):
     assert "reading from 2027-01-15 09:10:00 CET (08:10:00 UTC)" in said
 
 
+def test_a_time_that_is_copied_from_a_report_is_read_as_it_was_printed(tmp_path):
+    file = saved(tmp_path, SAMPLES)
+    text = run("report", file, "--since", "10m").stdout
+    assert "UTC" not in text + run("report", file, "--html", "-").stdout
+    for copied in (printed := re.search(r"\S+ \S+(?= to \S+ CET)", text)[0], f"{printed} CET"):
+        again = json.loads(run("report", file, "--since", copied, "-o", "json").stdout)
+        assert again["start"] == END - 600
+
+
 def test_an_agent_gives_a_range():
     with agent(holding(SAMPLES)) as address:
         fetched = run("record", "-", "--connect", address, "--at", "2027-01-15 09:30")
@@ -170,4 +180,4 @@ def test_a_gap_in_an_agents_history_is_named():
     restarted = [replace(each, started=START + 3000) for each in SAMPLES[100:]]
     with agent(holding(SAMPLES[:90] + restarted)) as address:
         said = run("report", "--connect", address, "--since", "1h").stderr
-    assert "a gap of 5 min 30 s, from 2027-01-15 08:44:30 to 08:50:00 UTC" in said
+    assert "a gap of 5 min 30 s, from 2027-01-15 09:44:30 to 09:50:00 CET" in said

@@ -6,7 +6,7 @@ from allocwatch.model.advice.exclusions import Exclusion
 from allocwatch.model.advice.recommendation import Recommendation
 from allocwatch.views.recommend.words import figure, node_names
 from allocwatch.views.text import plain
-from allocwatch.views.times import duration, moment, same_day
+from allocwatch.views.times import between, duration
 
 _MAX_TOLD = 10
 #: With less than this part of the time left, the incidents are the node's usual state.
@@ -37,8 +37,7 @@ def left_out(advice: Recommendation) -> Iterator[str]:
 
 def _when(same: Sequence[Exclusion], several_nodes: bool) -> str:
     worst = max(same, key=lambda each: (each.amount or 0, each.end - each.start))
-    until = moment(worst.end, dated=not same_day(worst.start, worst.end))
-    told = f"from {moment(worst.start)} to {until} UTC"
+    told = f"from {between(worst.start, worst.end)}"
     if several_nodes and worst.kind != "range":
         told += f" on {node_names([worst.node])}"
     return told + (f" (the worst of {len(same)} times)" if len(same) > 1 else "")

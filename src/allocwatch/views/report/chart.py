@@ -11,7 +11,7 @@ from allocwatch.views.incidents import describe_incident
 from allocwatch.views.report import wording
 from allocwatch.views.report.markup import el
 from allocwatch.views.text import amount
-from allocwatch.views.times import moment
+from allocwatch.views.times import moment, offset
 
 _WIDTH, _LEFT, _RIGHT, _TOP, _AXIS = 520, 52, 508, 14, 20
 _TIME_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14400, 21600, 43200)
@@ -32,11 +32,12 @@ class TimeAxis:
         """Lines down from `top`, to labels that stand on `baseline`."""
         least = self._span / _MAX_TIME_TICKS
         step = next((s for s in _TIME_STEPS if s >= least), math.ceil(least / 86400) * 86400)
-        for time in range(
-            math.ceil(self._summary.start / step) * step, int(self._summary.end) + 1, step
-        ):
+        east = offset(start := self._summary.start)
+        first = math.ceil((start + east) / step) * step - east
+        for time in range(first, int(self._summary.end) + 1, step):
             stamp = moment(time)
-            text = stamp[5:10] if time % 86400 == 0 else stamp[11:16] if step >= 60 else stamp[11:]
+            midnight = (time + east) % 86400 == 0
+            text = stamp[5:10] if midnight else stamp[11:16] if step >= 60 else stamp[11:]
             x = self.x(time)
             yield el("line.grid", x1=x, x2=x, y1=top, y2=baseline - 12)
             anchor = "end" if x > self._right - 14 else "middle"

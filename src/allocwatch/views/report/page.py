@@ -17,6 +17,7 @@ from allocwatch.views.report.headline import headline
 from allocwatch.views.report.markup import el
 from allocwatch.views.report.timeline import timeline
 from allocwatch.views.text import COMMAND
+from allocwatch.views.times import zone
 
 #: By this a page of ours is known, and may be replaced.
 OPENING = "<!DOCTYPE html>\n<!-- allocwatch report -->\n"
@@ -95,7 +96,14 @@ def _episodes(summary: Summary) -> Iterator[Element]:
     if not summary.episodes:
         yield el("p.quiet", "None.")
         return
-    heads = ("Start (UTC)", "Length", "Budget", "Peak overrun", "Verdict", "Who, and mean part")
+    heads = (
+        f"Start ({zone(summary.start)})",
+        "Length",
+        "Budget",
+        "Peak overrun",
+        "Verdict",
+        "Who, and mean part",
+    )
     rows = (_episode(summary, episode) for episode in summary.episodes)
     table = el("table", el("tr", *(el("th", head) for head in heads)), *rows)
     yield el("div.scroll", table)

@@ -11,7 +11,7 @@ from allocwatch.model.summary.summary import Blamed, Found, Overrun, Starved, Su
 from allocwatch.views.incidents import HEADROOMS
 from allocwatch.views.names import MAX_NAMES, accused, by_workload, everyone, listed, marked, title
 from allocwatch.views.text import amount, cores, plain, size
-from allocwatch.views.times import duration, moment, same_day
+from allocwatch.views.times import between, duration, moment, same_day
 
 RESOURCE_NAMES: dict[Resource, str] = {
     "cpu": "CPU",
@@ -52,7 +52,7 @@ def coverage(summary: Summary) -> str:
     unseen = summary.end - summary.start - summary.observed
     gaps = f", {duration(unseen)} not recorded" if unseen > 1 + summary.observed / 100 else ""
     return (
-        f"{moment(summary.start)} to {when(summary, summary.end)} UTC, "
+        f"{between(summary.start, summary.end)}, "
         f"{duration(summary.observed)} observed{gaps}, source {' and '.join(summary.sources)}"
     )
 
