@@ -32,8 +32,8 @@ USUAL_SECONDS = 300
 PAST_SECONDS = 3600
 #: A trend is steady over so many seconds, in each of so many parts, and ends within the third.
 TREND_SECONDS, TREND_PARTS, HORIZON_SECONDS = 45, 3, 600
-#: A pod that starts up also takes memory steadily, so only a trend this near its end is alarming.
-NEAR_SECONDS = 120
+#: Pods that start together keep the runtime busy, and take memory steadily, for up to so long.
+STARTING_SECONDS = 120
 #: The collector reports a kill up to this long after it.
 KILL_LAG_SECONDS = 2
 

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from allocwatch.model.report import Culprit, MachineReport, Report, RunningOut
 from allocwatch.model.samples.incident import Incident, MemorySuspect
-from allocwatch.model.thresholds import NEAR_SECONDS, TREND_PARTS, TREND_SECONDS
+from allocwatch.model.thresholds import STARTING_SECONDS, TREND_PARTS, TREND_SECONDS
 
 State = Literal["running-out", "easing", "over"]
 Suspected = MemorySuspect | Culprit
@@ -84,7 +84,7 @@ def follow_memory(before: MemoryEpisodes, report: Report) -> MemoryEpisodes:
 
     falling = lasted(before.falling, trend is not None, _FALLING_SECONDS)
     thrashing = lasted(before.thrashing, thrashes(report), _THRASHING_SECONDS)
-    near = trend is not None and trend.seconds_left < NEAR_SECONDS
+    near = trend is not None and trend.seconds_left < STARTING_SECONDS
     urgent = near or falling >= _FALLING_SECONDS or thrashing >= _THRASHING_SECONDS
 
     recent = [

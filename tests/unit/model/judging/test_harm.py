@@ -113,7 +113,7 @@ def test_weak_evidence_gives_contributors_and_no_culprit():
     assert (harm.culprit, [each.name for each in harm.contributors]) == (None, ["fair", "hog"])
 
 
-@pytest.mark.parametrize(("seconds", "culprit"), [(25, None), (50, "containerd.service")])
+@pytest.mark.parametrize(("seconds", "culprit"), [(100, None), (150, "containerd.service")])
 def test_the_runtime_is_accused_only_of_what_lasts(seconds, culprit):
     web = pod("web", 0.1, request=(1, 0), behind={RUNTIME: 0.5})
     last = reports(*[[web, daemon("containerd.service", 2)]] * seconds)[-1]

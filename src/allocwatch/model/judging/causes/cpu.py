@@ -17,7 +17,7 @@ from allocwatch.model.judging.rule import (
 )
 from allocwatch.model.measuring.taken import lost_to_takers
 from allocwatch.model.report import Consumer, Culprit
-from allocwatch.model.thresholds import BRIEF_SECONDS, FULL, MOST
+from allocwatch.model.thresholds import BRIEF_SECONDS, FULL, MOST, STARTING_SECONDS
 
 
 def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
@@ -78,16 +78,16 @@ def _shares(case: Case) -> Iterator[Share]:
     rest = 1 - sum(share for who, share, _ in holders if _is_casualty(interval, who))
     for holder, share, replicas in holders:
         if rest > 0 and not _is_casualty(interval, holder):
-            # Some bursts are in order: of those who work for others, and of a pod that fits in
-            # Allocatable and alone would slow nobody.
+            # Some bursts are in order: of those who work for others, while pods start, and of a
+            # pod that fits in Allocatable and alone would slow nobody.
             mild = has_room and not is_slowed(case.own, case.loss.rate * share / rest)
-            patient = _works_for_others(holder) or (holder.kind == "pod" and mild)
+            patience = BRIEF_SECONDS * (holder.kind == "pod" and mild)
             yield Share(
                 holder,
                 share / rest,
                 interval.once(_above).get(holder.group, 0) * (_beyond(holder) > 0 or replicas),
                 pods=interval.once(_pods)[holder.group] if replicas else 1,
-                patience=BRIEF_SECONDS * patient,
+                patience=STARTING_SECONDS if _works_for_others(holder) else patience,
             )
 
 
