@@ -72,7 +72,8 @@ def _medians(*commands):
 
 def _fill(path, pods, hours):
     """Ten minutes are judged and thinned once, and then written again and again at later times."""
-    timeline, thinner, pattern = Timeline(), Thinner(), []
+    # Its random waits slow dozens of pods at a time. None is to be a harm, which splits a minute.
+    timeline, thinner, pattern = Timeline(starved_after=1000), Thinner(), []
     for sample in busy_samples(2 * TEN_MINUTES + 1, pods):
         judged = timeline.push(sample)
         pattern.append((sample, thinner.push(sample, judged, timeline.ledger), thinner.settled))
