@@ -9,6 +9,7 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
+from msgspec.structs import replace
 
 from allocwatch.agent import archiver as archivers
 from allocwatch.store import bucket
@@ -84,6 +85,22 @@ def test_a_node_that_loses_power_leaves_its_last_seconds(agent, url):
     assert "1 node was lost" in run("review", "--archive", url).stdout
     assert "import-1 on node1" in run("why", "shop/import-1", "--archive", url).stdout
     assert "holds no history" in refusal("report", "--archive", url, "--on", "node2")
+
+
+def test_a_node_that_recovers_and_so_sends_less_is_not_taken_for_lost(agent, url):
+    some = leak(calm=20)
+    calm = [
+        replace(some[0], time=some[-1].time + 5 * n, monotonic=some[-1].monotonic + 5 * n)
+        for n in range(1, 50)
+    ]
+    calm = [replace(each, consumers={}) for each in calm]
+    agent().feed(ending_at(int(time.time()) - 30, some + calm))
+
+    def state():
+        said = run("why", "node/node1", "--archive", url, "-o", "json", code=None).stdout
+        return said and json.loads(said)["end"] > time.time() - 200 and json.loads(said)["ends"]
+
+    assert [(each["state"], each["trouble"]) for each in until(state)] == [("recent", None)]
 
 
 def test_a_hung_disk_does_not_keep_the_last_minutes_from_the_archive(agent, url, monkeypatch):

@@ -13,6 +13,7 @@ from allocwatch.agent.flight_recorder import FlightRecorder
 from allocwatch.agent.history import History
 from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
+from allocwatch.model.summary.node_story import LEAD_UP_SECONDS
 from allocwatch.store import digests, index, segments, side_files
 from allocwatch.store.bucket import Bucket, BucketError
 from allocwatch.store.segments import Segment
@@ -22,7 +23,7 @@ LIVE_SECONDS = 9.5
 ROUND_SECONDS = 5.0
 _LONGEST_PAUSE_SECONDS = 30.0
 _CLOSE_SECONDS = 10.0
-_LEAD_UP_SECONDS = 300
+_FIRST_SECONDS = 300
 _SENT_FILE = "archived.json"
 
 
@@ -44,6 +45,7 @@ class Archiver:
         self._bucket, self._recorder, self._history = bucket, recorder, history
         self._node: str | None = None
         self._now = self._sent_until = self._wanted_until = -math.inf
+        self._troubled_until = -math.inf
         self._open: Segment | None = None
         self._sent: _Sent | None = None
         self._wake, self._closing = threading.Event(), threading.Event()
@@ -59,11 +61,13 @@ class Archiver:
 
     def add(self, sample: Sample, report: Report | None) -> None:
         self._node, self._now = sample.node.name or self._node, sample.time
-        machine = report.machine if report else None
-        short = machine and (machine.headroom.low or machine.memory_trend)
+        if report and _is_troubled(report):
+            # Until one has gone up that shows it calm, or its silence would be taken for its loss.
+            self._troubled_until = sample.monotonic + LEAD_UP_SECONDS + 3 * LIVE_SECONDS
+            self._troubled_until += report.interval
         due = abs(sample.time - self._wanted_until) >= LIVE_SECONDS
         # The first one shows at once whether the store takes it.
-        if not self._threads or (due and (short or self._recorder.troubled)):
+        if not self._threads or (due and sample.monotonic <= self._troubled_until):
             self._wanted_until = sample.time
             self._wake.set()
         if not self._threads:
@@ -123,7 +127,7 @@ class Archiver:
             if segment and 0 <= now - segment.start < segments.LONGEST_SECONDS:
                 return segment
         number = self._recorder.open.number if self._recorder.open else 0
-        start = now - _LEAD_UP_SECONDS
+        start = now - _FIRST_SECONDS
         self._open = Segment.named(self._recorder.path, number, start, start, "open")
         return self._open
 
@@ -151,6 +155,12 @@ class Archiver:
             (path / _SENT_FILE).touch(0o600)
             (path / _SENT_FILE).write_bytes(msgspec.json.encode(self._sent))
         return True
+
+
+def _is_troubled(report: Report) -> bool:
+    machine = report.machine
+    short = machine.headroom.low or machine.memory_trend or machine.running_out
+    return bool(short or report.incidents or report.harms or report.outages)
 
 
 def _finished(path: Path) -> Iterator[tuple[str, Path]]:

@@ -65,8 +65,6 @@ class FlightRecorder:
         self.kept: Kept | None = None
         #: The segment that was last written to.
         self.open: segments.Segment | None = None
-        #: The latest sample is during or soon after an incident, a harm or an outage.
-        self.troubled = False
         #: What the digests and the index take, which counts towards the limit.
         self.other_bytes = 0
         #: How the agent before this one ended, once that is known.
@@ -86,13 +84,12 @@ class FlightRecorder:
         onset = troubled and sample.monotonic > self._trouble_until
         if troubled:
             self._trouble_until = sample.monotonic + _AFTERMATH_SECONDS
-        self.troubled = sample.monotonic <= self._trouble_until
         entry = Entry(
             line=text,
             stamp=Stamp.of(sample),
             thinned=tuple(map(line, self._thinner.push(sample, report, ledger))),
             settled=self._thinner.settled,
-            notable=self.troubled,
+            notable=sample.monotonic <= self._trouble_until,
             onset=onset,
         )
         with self._changed:

@@ -16,7 +16,7 @@ from allocwatch.store.retention import on_disk
 
 T = TypeVar("T")
 ROUND_SECONDS = 60.0
-#: After an upgrade there is a week to go through. It rests this many times as long as it works.
+#: After each sample it rests this many times as long as it worked, so that sampling comes first.
 REST = 9
 _HOURS_IN_A_ROUND = 12
 _CLOSE_SECONDS = 3.0
@@ -126,8 +126,8 @@ class Indexer:
         for name in have - wanted:
             (self._path / index.FOLDER / name).unlink(missing_ok=True)
         self._prune_digests(found[0].start if found else 0)
-        for hour in self._paced(missing[: -_HOURS_IN_A_ROUND - 1 : -1]):
-            kind, content = hour.made()
+        for hour in missing[: -_HOURS_IN_A_ROUND - 1 : -1]:
+            kind, content = hour.made(self._paced)
             side_files.save(hour.entry(self._path, kind).path, content)
 
     def _prune_digests(self, oldest: float) -> None:

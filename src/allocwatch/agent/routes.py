@@ -14,7 +14,7 @@ from allocwatch.store import digests, format
 from allocwatch.store.ranges import Span
 from allocwatch.views.metrics.exposition import CONTENT_TYPE
 
-#: Reading history takes about 7 MiB for each request.
+#: Reading history takes about 16 MiB for each request, at 110 pods.
 _READERS = 3
 
 

@@ -4,24 +4,28 @@ Its names are those of a history's. `thinned` stands in for the six. `notable` i
 that they must be read.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice
 from typing import NamedTuple
 
 from allocwatch.model.past import LOOKBACK_SECONDS
-from allocwatch.model.summary.index import indexed
+from allocwatch.model.samples.sample import Sample
+from allocwatch.model.summary.index import NeedsEveryMinuteError, indexed
 from allocwatch.store import cache, segments
 from allocwatch.store.catch_up import samples_of
-from allocwatch.store.format import frame, header, line
+from allocwatch.store.format import Packer, header, line
 from allocwatch.store.places import Place
 from allocwatch.store.ranges import Span
+from allocwatch.store.reader import Reader
 from allocwatch.store.segments import Kind, Segment
 
 FOLDER = "index"
 #: A shorter range is read sample by sample.
 LONG_SECONDS = 6 * 3600
 _FILES = 6
+#: With more, an entry would save little time and take much room.
+_MOST_SAMPLES = 20
 
 
 class Hour(NamedTuple):
@@ -38,14 +42,15 @@ class Hour(NamedTuple):
         twinned = all(each.thinned().kind == "thinned" for each in self.files)
         return twinned and len(self.files) == _FILES
 
-    def made(self) -> tuple[Kind, bytes]:
+    def made(self, paced: Callable[[Reader], Iterable[Sample]] = iter) -> tuple[Kind, bytes]:
         reader = samples_of([*filter(None, [self.before]), *self.files], "its history")
-        found = indexed(reader, self.files[0].start)
-        if any(gap.damage for gap in reader.gaps):
-            found = None
-        if not found:
+        packer, blocks = Packer(lasting=True, quick=True), []
+        with suppress(NeedsEveryMinuteError):
+            found = islice(indexed(paced(reader), self.files[0].start), _MOST_SAMPLES + 1)
+            blocks = [packer.pack(line(each)) for each in found]
+        if not 0 < len(blocks) <= _MOST_SAMPLES or any(gap.damage for gap in reader.gaps):
             return "notable", header()
-        return "thinned", header() + b"".join(frame(line(each)) for each in found)
+        return "thinned", b"".join((header(), *blocks, packer.finish()))
 
 
 def hours(found: Sequence[Segment]) -> Iterator[Hour]:

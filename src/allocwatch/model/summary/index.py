@@ -4,7 +4,7 @@ It is read by the same code as any other sample, so a week is as quick as its ev
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
@@ -17,24 +17,23 @@ from allocwatch.model.timeline import Timeline
 Figures = Sequence[float | None]
 
 
-def indexed(samples: Iterable[Sample], start: float) -> list[Sample] | None:
-    """What stands for the samples from `start` on. Give it a few from before that too.
+class NeedsEveryMinuteError(Exception):
+    """Memory ran short or killed, and its trend and the level before it are read by the minute."""
 
-    None if memory ran short or killed: its trend, and the level before it, need every minute.
-    """
-    timeline, thinner = Timeline(), Thinner(seconds=math.inf)
-    found: list[Sample] | None = None
+
+def indexed(samples: Iterable[Sample], start: float) -> Iterator[Sample]:
+    """What stands for the samples from `start` on. Give it a few from before that too."""
+    timeline, thinner, begun = Timeline(), Thinner(seconds=math.inf), False
     for sample in samples:
-        if found is None and sample.time >= start:
+        if not begun and sample.time >= start:
             thinner.finish()
-            found = []
+            begun = True
         report = timeline.push(sample)
         done = thinner.push(sample, report, timeline.ledger)
-        if found is not None:
-            if report and _is_about_memory(report):
-                return None
-            found += done
-    return None if found is None else [*map(_with_fewer_steps, (*found, *thinner.finish()))]
+        if begun and report and _is_about_memory(report):
+            raise NeedsEveryMinuteError
+        yield from map(_with_fewer_steps, done if begun else ())
+    yield from map(_with_fewer_steps, thinner.finish() if begun else ())
 
 
 def _is_about_memory(report: Report) -> bool:

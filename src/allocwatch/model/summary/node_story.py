@@ -16,7 +16,7 @@ State = Literal["running", "recent", "stopped", "silent", "reset", "killed", "re
 #: An archive hears from a calm node every ten minutes, and from one in trouble every ten seconds.
 _CALM_SILENCE_SECONDS, _TROUBLED_SILENCE_SECONDS = 900, 60
 #: What ended longer than this before a node did is not taken for the reason.
-_LEAD_UP_SECONDS = 120
+LEAD_UP_SECONDS = 120
 
 
 class Told(Struct, frozen=True, kw_only=True):
@@ -104,7 +104,7 @@ def ends(digests: Sequence[Digest], now: float | None, answers: bool) -> Iterato
     runs = [list(same) for _, same in groupby(in_order, lambda each: each.run)]
     for run, later in zip_longest(runs, runs[1:]):
         last = run[-1]
-        going_on = Period(last.end - _LEAD_UP_SECONDS).happenings(run[-2:])
+        going_on = Period(last.end - LEAD_UP_SECONDS).happenings(run[-2:])
         trouble = gravest(joined(filter(_endangers_node, going_on)))
         state: State
         if any(each.stopped for each in run):
