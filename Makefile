@@ -29,7 +29,7 @@ RELEASE_TEST := tests/cluster/test_upgrade.py
 .PHONY: kernel-test native-test native-idle native-busy
 .PHONY: guest-test load-test guest-suites cluster-test release-test
 .PHONY: lock dist
-.PHONY: bench scorecard docs picture images guest-image test-packages platform-packages
+.PHONY: bench scorecard scorecard-services docs picture images guest-image test-packages platform-packages
 
 run: .venv/.program  ## Watch this node, or run the demo where there is no kubelet
 	@if grep -qsxE 'kubelet|kubelite|k3s(-server|-agent)?' /proc/[0-9]*/comm; \
@@ -98,8 +98,12 @@ bench: test-packages setup  ## Costs beside their baselines; half an hour on a q
 	$(BIN)/python -m tests.bench
 
 scorecard: test-packages setup  ## Staged incidents on a real node: named, missed, wrongly accused
-	@tests/install-packages gcc libc6-dev
+	@tests/install-packages gcc libc6-dev stress-ng
 	$(BIN)/python -m tests.scorecard run
+
+scorecard-services: setup  ## What `why` says of real services, against their clients' latency
+	@tests/install-packages nginx-light redis-server postgresql default-jdk-headless stress-ng
+	$(BIN)/python -m tests.scorecard.services run
 
 docs: setup  ## Regenerate the metric reference
 	$(BIN)/python -m allocwatch.views.metrics docs/reference/metrics.md

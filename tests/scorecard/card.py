@@ -4,26 +4,30 @@ import json
 import time
 from collections import defaultdict
 
-from tests.scorecard.scoring import Evidence, Window, between, judge, passes
+from tests.scorecard.baselines import BASELINES, guesses
+from tests.scorecard.scoring import Answer, Evidence, Window, between, judge, passes
+from tests.scorecard.tables import markdown
 from tests.testbed.agent import ALLOCWATCH
 from tests.testbed.shell import run
 
 COLUMNS = ("Stage", "Right answer", "Staged", "Named", "Missed", "Wrongly accused")
+OURS = "allocwatch"
 
 
 def read_windows(path):
     """One for each planned stage. A stage that the run never reached has no evidence."""
     saved = json.loads(path.read_text())
-    windows = {
-        each["stage"]: Window(**each | {"evidence": [Evidence(**e) for e in each["evidence"]]})
-        for each in saved["windows"]
-    }
+    windows = {}
+    for each in saved["windows"]:
+        each["answers"] = [Answer(**answer) for answer in each["answers"]]
+        each["evidence"] = [Evidence(**evidence) for evidence in each["evidence"]]
+        windows[each["stage"]] = Window(**each)
     return [windows.get(name, Window(name, 0, 0)) for name in saved["planned"]]
 
 
 def score(folders):
-    """Print what went wrong and then the table. Returns whether the scorecard is passed."""
-    results = []
+    """Print what went wrong and then the tables. Returns whether the scorecard is passed."""
+    results = defaultdict(list)
     for path in (path for folder in folders for path in sorted(folder.glob("seed-*.json"))):
         replay = run(*ALLOCWATCH, "top", "--replay", path.with_suffix(".jsonl.zst"), "-o", "json")
         reports = [json.loads(line) for line in replay.splitlines()]
@@ -33,35 +37,62 @@ def score(folders):
         notes += [f"between stages, not scored: {x}" for x in _spans(between(windows, reports))]
         for note in notes:
             print(f"{path.with_suffix('')} {note}")
-        results += judged
-    print(f"\n{table(results)}\n\n{'Passed' if passes(results) else 'FAILED'}")
-    return passes(results)
+        results[OURS] += judged
+        for name, figure in BASELINES.items():
+            results[name] += [judge(w, reports, guesses(w, reports, figure)) for w in windows]
+    passed = passes(results[OURS]) and all(beats(results[OURS], results[x]) for x in BASELINES)
+    print(f"\n{table(results[OURS])}\n\n{comparison(results)}")
+    print(f"\n{'Passed' if passed else 'FAILED'}")
+    return passed
 
 
 def table(results):
     stages = defaultdict(list)
     for each in results:
         stages[each.window.stage].append(each)
-    rows = [
-        (f"`{name}`", _answer(group[0].window), *_sums(group)) for name, group in stages.items()
-    ]
-    rows += [("All", "", *_sums(results))]
-    return "\n".join(f"| {' | '.join(row)} |" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows))
+    rows = [(f"`{name}`", _answer(group), *_sums(group)) for name, group in stages.items()]
+    return markdown(COLUMNS, [*rows, ("All", "", *_sums(results))])
 
 
-def _answer(window):
-    if not window.evidence:
+def comparison(results):
+    rows = [(name, *_culprits(judged)) for name, judged in results.items()]
+    return markdown(("Rule", "Culprits named", "Missed", "Wrongly accused"), rows)
+
+
+def beats(ours, theirs):
+    """No worse in either column, and better in one."""
+    (named, _, wrong), (their_named, _, their_wrong) = _culprits(ours), _culprits(theirs)
+    return (
+        named >= their_named and wrong <= their_wrong and named - wrong > their_named - their_wrong
+    )
+
+
+def _culprits(results):
+    """Outages are left out, since no baseline could name one."""
+    return (
+        sum(answer.cause != "outage" for each in results for answer in each.named),
+        sum(answer.cause != "outage" for each in results for answer in each.missed),
+        sum(len(each.wronged) for each in results),
+    )
+
+
+def _answer(results):
+    windows = [each.window for each in results if each.window.evidence]
+    if not windows:
         return ""
-    return "the outage" if window.outage else f"{window.cause} culprit" if window.name else "nobody"
+    causes = " and ".join(each.cause for each in windows[0].answers)
+    answer = {"": "nobody", "outage": "the outage"}.get(causes, f"{causes} culprit")
+    harmless = sum(not (each.void or each.window.incidents) for each in results)
+    return f"{answer}; no harm in {harmless}" if causes and harmless else answer
 
 
 def _sums(results):
-    incidents = any(each.window.incident for each in results)
+    incidents = any(each.window.answers for each in results)
     return (
         f"{sum(not each.void for each in results)} of {len(results)}",
-        str(sum(each.named for each in results)) if incidents else "",
-        str(sum(each.missed for each in results)) if incidents else "",
-        str(sum(len({claim.name for claim in each.wrong}) for each in results)),
+        sum(len(each.named) for each in results) if incidents else "",
+        sum(len(each.missed) for each in results) if incidents else "",
+        sum(len(each.wronged) for each in results),
     )
 
 
@@ -69,8 +100,8 @@ def _notes(result):
     window = result.window
     if result.void:
         yield result.void
-    if result.missed:
-        yield f"MISSED {window.name or window.outage}, {_clock(window.start, window.end)}"
+    for answer in result.missed:
+        yield f"MISSED {answer.name} ({answer.cause}), {_clock(window.start, window.end)}"
     for span in _spans(result.wrong):
         yield f"WRONGLY ACCUSED {span}"
 

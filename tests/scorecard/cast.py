@@ -24,6 +24,10 @@ class Actor:
     replicas: int = 0
 
     @property
+    def requests(self):
+        return self.millicores and {"cpu": f"{self.millicores}m", "memory": f"{self.mebibytes}Mi"}
+
+    @property
     def title(self):
         """As scoring.title writes it."""
         if self.namespace is None:
@@ -53,4 +57,5 @@ def cast(seed):
         "limited": pod(50, 16, limits={"cpu": f"{dice.choice((100, 150))}m", "memory": "24Mi"}),
         "busy daemon": Actor(next(daemons)),
         "leaky daemon": Actor(next(daemons)),
+        "helper": pod(0, 0),
     }

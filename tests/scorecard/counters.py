@@ -64,11 +64,11 @@ class Counters:
             "busy": fields[9] / 1000,
         }
 
-    def operations(self, group, device):
+    def operations(self, group, device, fields=("rios", "wios")):
         """A cgroup's reads and writes on a device such as "254:32"."""
         lines = (words[1:] for words in self._files[f"{group}/io.stat"] if words[0] == device)
-        pairs = (word.split("=") for words in lines for word in words)
-        return sum(int(value) for name, value in pairs if name in ("rios", "wios"))
+        pairs = (word.partition("=") for words in lines for word in words)
+        return sum(int(value) for name, _, value in pairs if name in fields)
 
     def idle(self):
         (total,) = (words for words in self._files["/proc/stat"] if words[0] == "cpu")
@@ -108,6 +108,9 @@ class Change:
             self.rate(lambda counters, pid=pid: counters.task(pid).get(figure)) or 0
             for pid in self.after.pids(group)
         )
+
+    def operations(self, group, device):
+        return self.of(lambda counters: counters.operations(group, device))
 
     def disk(self, name, figure):
         return self.of(lambda counters: counters.disk(name)[figure])

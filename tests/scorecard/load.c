@@ -1,7 +1,7 @@
 // What every staged pod and daemon runs: `load ORDER_FILE`. It does what the file says until the
 // file changes or goes, so a stage begins without the cost of starting a pod.
 //
-// An order is "WORKERS JOB A B PATH". Each job's comment gives its A and B.
+// Each line is an order: "WORKERS JOB A B PATH". Each job's comment gives its A and B.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <signal.h>
@@ -127,25 +127,32 @@ static void commit(long a, long b, const char *path)
 	}
 }
 
+// Runs a shell script.
+static void script(long a, long b, const char *path)
+{
+	must(execl("/bin/sh", "sh", path, NULL), path);
+}
+
 static const struct {
 	const char *name;
 	void (*run)(long, long, const char *);
 } jobs[] = {
 	{ "spin", spin }, { "serve", serve },	{ "hold", hold },   { "leak", leak },
 	{ "scan", scan }, { "lookup", lookup }, { "fetch", fetch }, { "commit", commit },
+	{ "script", script },
 };
 
-static int start(const char *order, pid_t *workers)
+static int start(const char *order, pid_t *workers, int room)
 {
 	char job[16], path[200] = "";
 	long a, b;
 	int count;
-	if (sscanf(order, "%d %15s %ld %ld %199s", &count, job, &a, &b, path) < 4 ||
-	    count > MAX_WORKERS)
+	if (sscanf(order, "%d %15s %ld %ld %199s", &count, job, &a, &b, path) < 4 || count > room)
 		return 0;
 	for (int worker = 0; worker < count; worker++) {
 		if ((workers[worker] = must(fork(), "fork")))
 			continue;
+		setpgid(0, 0);
 		srand48(now(CLOCK_MONOTONIC) * 1e6);
 		for (size_t each = 0; each < sizeof jobs / sizeof *jobs; each++)
 			if (!strcmp(job, jobs[each].name))
@@ -166,9 +173,11 @@ int main(int argc, char **argv)
 		if (!strcmp(order, next))
 			continue;
 		while (count)
-			kill(workers[--count], SIGKILL);
+			kill(-workers[--count], SIGKILL);
 		while (wait(NULL) > 0)
 			;
-		count = start(strcpy(order, next), workers);
+		strcpy(order, next);
+		for (char *line = strtok(next, "\n"); line; line = strtok(NULL, "\n"))
+			count += start(line, workers + count, MAX_WORKERS - count);
 	}
 }

@@ -2,36 +2,15 @@
 
 import random
 import shlex
-import tempfile
 import time
-from pathlib import Path
 
 from tests.scorecard.cast import cast
 from tests.scorecard.counters import KUBEPODS, Change, Counters
-from tests.testbed.shell import run, wait_for
-from tests.testbed.vm import SLOW_DISK
+from tests.scorecard.storage import FILES, PLACES, SLOW, STAGE, STRESS_NG, Storage
+from tests.testbed.shell import wait_for
 from tests.testbed.workloads import Workloads
 
-# The same paths on the node and in each pod. STAGE is in memory, FAST on the root disk.
-STAGE, SLOW, FAST = "/stage", "/slow", "/fast"
-# The data files, in MiB.
-FILES = {f"{SLOW}/table": 80, f"{SLOW}/archive": 140, f"{FAST}/assets": 40}
-VOLUMES = [{"name": path[1:], "hostPath": {"path": path}} for path in (STAGE, SLOW, FAST)]
-
-
-def prepare(vm):
-    """Once for each boot: the load program, and the files that it reads."""
-    vm.run(f"mkdir -p {STAGE} {SLOW} {FAST} && mount -t tmpfs tmpfs {STAGE}")
-    with tempfile.TemporaryDirectory() as folder:
-        run("gcc", "-O2", "-static", "-o", f"{folder}/load", Path(__file__).with_name("load.c"))
-        vm.copy(folder, STAGE)
-    vm.throttle(0)
-    # Written past the page cache, so that each page is later charged to the pod that reads it.
-    fills = (
-        f"dd if=/dev/zero of={path} bs=4M count={size // 4} oflag=direct conv=fsync"
-        for path, size in FILES.items()
-    )
-    vm.run(" && ".join([f"mount -o noatime {SLOW_DISK} {SLOW}", *fills]))
+VOLUMES = [{"name": path[1:], "hostPath": {"path": path}} for path in PLACES]
 
 
 class Scene:
@@ -43,8 +22,7 @@ class Scene:
         self._workloads = Workloads(cluster.vm, cluster.api)
         self._groups = {}
         self._lasting = set()
-        ask = f"d=$(basename $(realpath {SLOW_DISK})); echo $d $(cat /sys/block/$d/dev)"
-        self.disk, self.device = self.vm.run(ask).split()
+        self.storage = Storage(self.vm)
 
     def dice(self, purpose):
         """A stage draws the same sizes whichever others run."""
@@ -52,7 +30,7 @@ class Scene:
 
     def start(self, *roles):
         """Start those of these roles that are not running. They idle until they get an order."""
-        roles = [role for role in roles if role not in self._groups]
+        roles = [role for role in dict.fromkeys(roles) if role not in self._groups]
         for role in roles:
             self._launch(self.cast[role])
         for role in roles:
@@ -77,15 +55,33 @@ class Scene:
         if lasting:
             self._lasting.update(orders)
 
+    def stress_ng(self, arguments):
+        """The order that runs it."""
+        self.vm.write(f"{STAGE}/stress", f"exec {STRESS_NG} {arguments}")
+        return f"1 script 0 0 {STAGE}/stress"
+
     def calm(self):
         """End the stage's loads."""
         roles = self._groups.keys() - self._lasting
         self.vm.run(shlex.join(["rm", "-f", *(self._orders(self.cast[role]) for role in roles)]))
-        self.vm.throttle(0)
+        self.storage.unthrottle()
 
     def read(self, *roles, groups=()):
         ours = (group for role in roles for group in self._groups[role])
         return Counters.read(self.vm, [KUBEPODS, *ours, *groups])
+
+    def operations(self):
+        """Each running pod's reads and writes so far, on all disks."""
+        roles = [role for role in self._groups if self.cast[role].namespace]
+        now = self.read(*roles)
+        return {
+            self.cast[role].title: sum(
+                now.operations(group, device)
+                for group in self._groups[role]
+                for device in self.storage.devices.values()
+            )
+            for role in roles
+        }
 
     def watch(self, seconds, *roles):
         """What the counters do over the next seconds, once the orders have been taken up."""
@@ -95,7 +91,7 @@ class Scene:
         return Change(before, self.read(*roles))
 
     def clear(self):
-        self.vm.run(f"rm -f {STAGE}/*.order {SLOW}/log-*")
+        self.vm.run(f"rm -rf {STAGE}/*.order {SLOW}/log-* {SLOW}/tmp-*")
         self._workloads.clear()
         # Cached pages would stay charged to the pods that are gone.
         self.vm.run("; ".join(f"dd if={path} iflag=nocache count=0" for path in FILES))
@@ -110,7 +106,7 @@ class Scene:
             return
         options = {
             "namespace": actor.namespace,
-            "requests": {"cpu": f"{actor.millicores}m", "memory": f"{actor.mebibytes}Mi"},
+            "requests": actor.requests,
             "limits": actor.limits,
             "volumes": VOLUMES,
             "restartPolicy": "Always",
@@ -135,6 +131,5 @@ class Scene:
             return len(uids) == (actor.replicas or 1) and uids
 
         uids = wait_for(f"{actor.title} to run", running, timeout=400)
-        return [
-            f"{KUBEPODS}/kubepods-burstable.slice/kubepods-burstable-pod{uid}.slice" for uid in uids
-        ]
+        tier = f"kubepods-{'burstable' if actor.requests else 'besteffort'}"
+        return [f"{KUBEPODS}/{tier}.slice/{tier}-pod{uid}.slice" for uid in uids]

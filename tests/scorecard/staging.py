@@ -6,23 +6,28 @@ import time
 from contextlib import contextmanager
 from dataclasses import asdict
 
-from tests.scorecard.scene import Scene, prepare
-from tests.scorecard.scoring import Window
+from tests.scorecard.scene import Scene
+from tests.scorecard.scoring import Answer, Window
 from tests.scorecard.stages import STAGES
+from tests.scorecard.storage import prepare, volumes_disk
 from tests.testbed.cluster import running_cluster
 from tests.testbed.prerequisites import require_programs
 
-INTERVAL = 2
+# The chart's default, which is not passed to it.
+INTERVAL = 5
 
 
 @contextmanager
 def staged_node(folder, arguments=""):
-    require_programs("gcc")
+    require_programs("gcc", "stress-ng")
     logs = folder / "logs"
     logs.mkdir(parents=True)
     # The scheduler's statistics give each task's wait for a disk, with or without PSI.
-    options = {"arguments": f"schedstats=enable {arguments}", "values": [f"interval={INTERVAL}"]}
-    with running_cluster(logs, quotas=True, **options) as cluster:
+    arguments = f"schedstats=enable {arguments}"
+    with (
+        volumes_disk() as disk,
+        running_cluster(logs, quotas=True, arguments=arguments, disks=[disk]) as cluster,
+    ):
         prepare(cluster.vm)
         cluster.agent.wait_ready()
         yield cluster
@@ -30,7 +35,7 @@ def staged_node(folder, arguments=""):
 
 def run_seed(scene, names, path):
     """Write PATH.json and PATH.jsonl.zst, afresh during each pause and at the end."""
-    stages = [stage for stage in STAGES.values() if stage.name in names]
+    stages = [stage for name, stage in STAGES.items() if name in names]
     windows = []
     began = time.monotonic()
 
@@ -49,17 +54,20 @@ def run_seed(scene, names, path):
             scene.start(*stage.roles)
         else:
             scene.start(*(role for each in stages for role in each.roles))
+        of_disks = "disk" in stage.culprits.values()
+        earlier = scene.operations() if of_disks else {}
         start = scene.read().time
         evidence = list(stage.act(scene))
         scene.calm()
         calmed = time.monotonic()
+        later = scene.operations() if of_disks else {}
         if stage.pause:
             save()
         time.sleep(max(0, calmed + stage.pause - time.monotonic()))
-        name = scene.cast[stage.culprit].title if stage.culprit else None
-        window = Window(
-            stage.name, start, scene.read().time, name, stage.cause, stage.outage, evidence
-        )
+        answers = [Answer(scene.cast[role].title, cause) for role, cause in stage.culprits.items()]
+        answers += [Answer(stage.outage, "outage")] if stage.outage else []
+        operations = {name: later[name] - count for name, count in earlier.items()}
+        window = Window(stage.name, start, scene.read().time, answers, evidence, operations)
         windows.append(window)
         figures = "; ".join(map(str, evidence))
         print(f"{path.name} {stage.name}, {window.end - start:.0f} s: {figures}", flush=True)

@@ -29,10 +29,11 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(folder, *, arguments="", values=(), quotas=False):
+def running_cluster(folder, *, arguments="", values=(), quotas=False, disks=()):
     """Start a cluster whose state and logs go in `folder`. The agent may not be Ready yet.
 
     `arguments` are the kernel's and `values` the chart's. Pods with CPU limits need `quotas`.
+    `disks` are raw files that follow the runtime's, from /dev/vdc on.
     """
     require_vm()
     require_programs("buildah", "curl", "openssl")
@@ -40,7 +41,7 @@ def running_cluster(folder, *, arguments="", values=(), quotas=False):
         tool(name)
 
     disk = folder / "node.raw"
-    vm = VM("6.12-v2", ports=PORTS, disks=[disk], arguments=arguments)
+    vm = VM("6.12-v2", ports=PORTS, disks=[disk, *disks], arguments=arguments)
     with ExitStack() as stack:
         run("truncate", "--size=4G", disk)
         stack.callback(disk.unlink)

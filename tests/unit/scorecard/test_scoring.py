@@ -3,16 +3,19 @@ from dataclasses import asdict, replace
 
 import pytest
 
-from tests.scorecard.card import read_windows, table
+from tests.scorecard.baselines import guesses
+from tests.scorecard.card import beats, read_windows, table
 from tests.scorecard.cast import cast
 from tests.scorecard.counters import Change, Counters
-from tests.scorecard.scoring import Evidence, Window, between, judge, passes
+from tests.scorecard.scoring import Answer, Evidence, Window, between, judge, passes
 
 HAPPENED = [Evidence("wait", 0.5, least=0.1)]
-HOGS = Window("hogs", 100, 130, "batch/Deployment/render", "cpu", evidence=HAPPENED)
-LEAK = Window("leak", 100, 130, "backupd.service", "memory", evidence=HAPPENED)
+HOGS = Window("hogs", 100, 130, [Answer("batch/Deployment/render", "cpu")], HAPPENED)
+LEAK = Window("leak", 100, 130, [Answer("backupd.service", "memory")], HAPPENED)
 QUIET = Window("idle", 100, 130, evidence=HAPPENED)
-RESTART = Window("restart", 100, 130, outage="kubelet", evidence=HAPPENED)
+RESTART = Window("restart", 100, 130, [Answer("kubelet", "outage")], HAPPENED)
+BOTH = replace(HOGS, answers=[*HOGS.answers, Answer("backupd.service", "disk")])
+HARMLESS = replace(HOGS, evidence=[*HAPPENED, Evidence("wait", 0, least=0.1, of_harm=True)])
 
 REPLICA = {"namespace": "batch", "name": "render-5d9-x2x", "workload": "Deployment/render"}
 DAEMON = {"namespace": None, "name": "backupd.service", "workload": None}
@@ -27,8 +30,8 @@ def among_silence(*reports):
     return [*(report(time) for time in range(90, 140, 2)), *reports]
 
 
-def harm(culprit, cause="cpu", time=110):
-    return report(time, harms=[{"victim": WEB, "cause": cause, "culprit": culprit}])
+def harm(culprit, cause="cpu", time=110, lull=0):
+    return report(time, harms=[{"victim": WEB, "cause": cause, "culprit": culprit, "lull": lull}])
 
 
 def oom(suspect, time=110, reported=112):
@@ -50,6 +53,13 @@ def outage(name, state="down", since=108):
         (HOGS, [harm(REPLICA | {"workload": None})], False, True, ["batch/render-5d9-x2x"]),
         (HOGS, [harm(REPLICA | {"namespace": "x"})], False, True, ["x/Deployment/render"]),
         (HOGS, [harm(REPLICA), harm(DAEMON, time=130)], True, False, ["backupd.service"]),
+        (HOGS, [harm(REPLICA, time=134, lull=6)], True, False, []),
+        (BOTH, [harm(REPLICA), harm(DAEMON, "disk")], 2, 0, []),
+        (BOTH, [harm(REPLICA)], 1, 1, []),
+        (BOTH, [harm(DAEMON)], 0, 2, ["backupd.service"]),
+        (HARMLESS, [], False, False, []),
+        (HARMLESS, [harm(REPLICA)], False, False, []),
+        (HARMLESS, [harm(WEB)], False, False, ["shop/web"]),
         (LEAK, [oom(DAEMON)], True, False, []),
         (LEAK, [oom(DAEMON, time=129, reported=134)], True, False, []),
         (LEAK, [oom(None)], False, True, []),
@@ -68,7 +78,9 @@ def outage(name, state="down", since=108):
 )
 def test_a_stage_is_named_missed_or_wrong(window, reports, named, missed, wrong):
     result = judge(window, among_silence(*reports))
-    assert (result.named, result.missed, [c.name for c in result.wrong]) == (named, missed, wrong)
+    assert not result.void
+    assert (len(result.named), len(result.missed)) == (named, missed)
+    assert [claim.name for claim in result.wrong] == wrong
 
 
 @pytest.mark.parametrize(
@@ -78,7 +90,7 @@ def test_a_stage_is_named_missed_or_wrong(window, reports, named, missed, wrong)
 def test_a_stage_that_did_not_happen_is_not_named_and_fails_the_run(evidence):
     result = judge(replace(HOGS, evidence=[*HAPPENED, evidence]), among_silence(harm(REPLICA)))
     assert result.void.startswith("did not happen: wait")
-    assert (result.named, result.missed) == (False, False)
+    assert result.named == result.missed == []
     assert not passes([result, *[judge(HOGS, among_silence(harm(REPLICA)))] * 20])
 
 
@@ -121,6 +133,42 @@ def test_the_table_counts_each_wrong_name_once_a_stage():
         "| `idle` | nobody | 0 of 1 |  |  | 0 |",
         "| All |  | 2 of 3 | 1 | 1 | 1 |",
     ]
+
+
+def using(who, resource, used, request=None):
+    unused = {"used": 0, "request": None}
+    use = {resource: {"used": used, "request": request}}
+    return who | {"kind": "pod", "cpu": unused, "memory": unused} | use
+
+
+def guessed(window, reports):
+    return [[claim.name for claim in guesses(window, reports, each)] for each in ("used", "above")]
+
+
+def test_the_baselines_add_up_replicas_and_differ_by_the_request():
+    replicas = [using(REPLICA, "cpu", 0.5, 0.4)] * 3
+    reports = [report(110, consumers=[*replicas, using(WEB, "cpu", 1, 0.1)])]
+    assert guessed(HOGS, reports) == [["batch/Deployment/render"], ["shop/web"]]
+    assert guessed(QUIET, reports) == guessed(RESTART, reports) == [[], []]
+
+
+def test_the_baselines_judge_memory_when_it_was_fullest_and_disks_by_operations():
+    reports = [
+        report(time, consumers=[using(WEB, "memory", 500), using(DAEMON, "memory", leaked)])
+        for time, leaked in ((105, 100), (110, 600), (115, 0))
+    ]
+    assert guessed(LEAK, reports) == [["backupd.service"]] * 2
+    disk = replace(HOGS, answers=[Answer("a/x", "disk")], operations={"a/x": 80, "a/y": 300})
+    assert guessed(disk, reports) == [["a/y"]] * 2
+
+
+def test_beating_a_baseline_takes_no_fewer_named_and_no_more_wronged():
+    named, missed = judge(HOGS, among_silence(harm(REPLICA))), judge(HOGS, among_silence())
+    wronged = judge(HOGS, among_silence(harm(WEB)))
+    assert beats([named, missed], [named, wronged])
+    assert not beats([named, missed], [named, missed])
+    assert not beats([missed] * 3, [named, wronged, wronged])
+    assert not beats([judge(RESTART, among_silence(outage("kubelet")))], [missed])
 
 
 def test_a_seed_fixes_the_cast_and_no_two_share_a_name():
