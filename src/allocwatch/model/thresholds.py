@@ -49,6 +49,8 @@ NOISE = 4 * 2**20
 SLOWEST_REQUEST_SECONDS = 0.01
 #: A busy disk that does less a second is broken or throttled: the smallest cloud disks do 75.
 CRAWLING_LOAD = 30
+#: A journal's commit is so many requests, one after the other: its blocks, a flush, and its record.
+COMMIT_REQUESTS = 3
 #: Cloud disks count about so many bytes as one more operation.
 BYTES_PER_OPERATION = 128 * 1024
 

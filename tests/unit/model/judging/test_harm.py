@@ -219,6 +219,13 @@ def test_sleep_outside_iowait_counts_as_far_as_its_own_disk_explains_it(device, 
     assert named(last, "web").stalls.disk == pytest.approx(stalled)
 
 
+@pytest.mark.parametrize(("requests", "harms"), [(2, [("web", "disk", "hog")]), (0, [])])
+def test_a_sync_waits_for_the_journals_requests_too_but_a_lock_is_not_the_disks(requests, harms):
+    interval = [pod("web", 0.01, blocked=Blocked(io_us=50_000, other_us=350_000)), pod("hog")]
+    device = disk(100, 0.04, web=requests, hog=90)
+    assert told(on_machine([interval] * 3, lambda _: Machine(disks={"vda": device}))[-1]) == harms
+
+
 def reader(second, request=200 * MI, cache=50 * MI, cpu=0.5, **blocked):
     """All that it reads, it has read before."""
     memory = Memory(40 * MI, 10 * MI, cache, 0, refaulted=second * 90 * 4096)

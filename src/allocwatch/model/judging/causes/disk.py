@@ -17,6 +17,7 @@ from allocwatch.model.report import Consumer, DiskReport
 from allocwatch.model.samples.sample import DiskLoad
 from allocwatch.model.thresholds import (
     BYTES_PER_OPERATION,
+    COMMIT_REQUESTS,
     CRAWLING_LOAD,
     SLOWED,
     SLOWEST_REQUEST_SECONDS,
@@ -89,12 +90,16 @@ def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
         return
     report, asked = interval.report, interval.sample.machine.disks
     used = [name for name, disk in asked.items() if victim.key in disk.loads]
+    blocked = interval.sample.consumers[victim.key].blocked
+    # An fsync also sleeps, outside iowait, while the journal's thread makes requests for it.
+    asleep = blocked.other_us / 1e6 / report.interval if blocked else 0
     splits = {name: _split(interval, victim, name) for name in used}
     # A volume and the disk under it explain the same time, and only the disk shows the neighbours.
     for name in sorted(used, key=lambda name: -sum(splits[name])):
         latency, (to_disk, to_memory) = report.machine.disks[name].latency, splits[name]
         operations = asked[name].loads[victim.key].operations / report.interval
-        here = left if latency is None else min(left, operations * latency)
+        explained = left if latency is None else operations * latency
+        here = min(left, explained + min(asleep, COMMIT_REQUESTS * explained))
         left -= here
         yield Loss("disk", here * to_disk, name)
         yield Loss("memory", here * to_memory, interval.short_at)
