@@ -27,7 +27,7 @@ Field = Literal[
 
 #: One that hardly ran has no ratio to speak of.
 MAX_FACTOR = 1000
-_MAX_BEHIND = 20
+MAX_BEHIND = 20
 
 
 class Slowdown(Struct, frozen=True, kw_only=True):
@@ -162,7 +162,7 @@ def factor_of(own: float, lost: float) -> float:
     return round(1 + lost / max(own, lost / (MAX_FACTOR - 1)), 2) if lost else 1
 
 
-def together(parts: Sequence[Felt]) -> Felt:
+def together(parts: Sequence[Felt], most_behind: int = MAX_BEHIND) -> Felt:
     if len(parts) == 1:
         return parts[0]
     lost = defaultdict[Cause, float](float)
@@ -175,12 +175,12 @@ def together(parts: Sequence[Felt]) -> Felt:
         lost=dict(lost),
         at={cause: at for part in parts for cause, at in part.at.items()},
         saturated=sum(part.saturated for part in parts),
-        behind=by_workload(each for part in parts for each in part.behind),
+        behind=by_workload((each for part in parts for each in part.behind), most_behind),
         changes=largest(change for part in parts for change in part.changes),
     )
 
 
-def by_workload(holders: Iterable[Behind]) -> tuple[Behind, ...]:
+def by_workload(holders: Iterable[Behind], most: int = MAX_BEHIND) -> tuple[Behind, ...]:
     groups: dict[tuple[Cause, str], list[Behind]] = defaultdict(list)
     # A pod goes by its UID until its name is known.
     keyed = [(each.key, each) for each in holders]
@@ -199,7 +199,7 @@ def by_workload(holders: Iterable[Behind]) -> tuple[Behind, ...]:
         )
         for (cause, _), same in groups.items()
     )
-    return tuple(sorted(joined, key=lambda each: -each.seconds)[:_MAX_BEHIND])
+    return tuple(sorted(joined, key=lambda each: -each.seconds)[:most])
 
 
 def largest(changes: Iterable[Change]) -> tuple[Change, ...]:

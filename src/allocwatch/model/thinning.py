@@ -27,6 +27,7 @@ from allocwatch.model.report import (
     SliceReport,
     total,
 )
+from allocwatch.model.samples.clock import jumped
 from allocwatch.model.samples.consumer_id import SLICES, Slice
 from allocwatch.model.samples.merging import merged
 from allocwatch.model.samples.sample import Count, Memory, Sample
@@ -193,6 +194,7 @@ class Thinner:
         back = not self._seen.isdisjoint(sample.consumers.keys() - previous.consumers.keys())
         # The interval in which something happens stands alone.
         alone = bool(report.incidents) or situation != self._situation
+        alone |= jumped(sample.time - previous.time, report.interval)
         done = self.finish() if back or alone else []
         self._previous, self._situation, self._episodes = sample, situation, ledger.episodes
         if isinstance(sample, ThinnedSample):

@@ -14,6 +14,7 @@ from allocwatch.model.measuring.growth import Growth
 from allocwatch.model.measuring.limits import shared_limits
 from allocwatch.model.measuring.measurement import measure
 from allocwatch.model.report import Consumer, Report
+from allocwatch.model.samples.clock import jumped
 from allocwatch.model.samples.incident import Incident, Suspect
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.thinning import ThinnedSample
@@ -54,6 +55,9 @@ class Timeline:
             self._begin(sample, same_run)
             return None
         report, limits = measure(previous, sample), shared_limits(sample)
+        if jumped(sample.time - previous.time, report.interval):
+            # What began by the old clock has no length by the new one.
+            self._judge.break_off()
         incidents, self.unreported = (*self.unreported, *report.incidents), ()
         if incidents:
             explained = (self._explainer.explain(each, report) for each in incidents)

@@ -7,11 +7,9 @@ from typing import NamedTuple
 import msgspec
 
 from allocwatch.model.past import LOOKBACK_SECONDS
+from allocwatch.model.samples.clock import jumped
 from allocwatch.model.samples.sample import Sample
 from allocwatch.store.unpack import Line, is_header
-
-#: Wall time and the monotonic clock keep this close together unless one of them jumps.
-CLOCK_JUMP_SECONDS = 2.0
 
 
 class Stamp(msgspec.Struct, frozen=True):
@@ -26,8 +24,7 @@ class Stamp(msgspec.Struct, frozen=True):
 
     def same_clock(self, other: "Stamp") -> bool:
         """The node has not booted between the two, and its clock has not jumped."""
-        drift = (self.time - other.time) - (self.monotonic - other.monotonic)
-        return abs(drift) < CLOCK_JUMP_SECONDS
+        return not jumped(self.time - other.time, self.monotonic - other.monotonic)
 
 
 _STAMP = msgspec.json.Decoder(Stamp)

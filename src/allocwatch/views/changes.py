@@ -139,6 +139,8 @@ def todo(changes: Iterable[Change]) -> list[str]:
 def reason(change: Change) -> str:
     if change.needed is None:
         return ""
+    if (change.got or 0) < (change.present or 0):
+        return "It stayed within its request, which is also its weight against busy neighbours."
     needed = "more than it got" if change.floor else f"{cores(change.needed)} cores"
     return (
         f"It needed {needed}, requests {cores(change.present)} and got {cores(change.got)}. "

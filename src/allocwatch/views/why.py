@@ -193,7 +193,9 @@ def _suffered(hurt: Hurt) -> str:
     if hurt.share is None:
         again = f" {hurt.times} times" * (hurt.times > 1)
         return f"was {hurt.how}{again} for memory, and this is the suspect"
-    slower = f"ran {slowdowns.times_slower(hurt.factor)}" if hurt.factor else "was held up"
+    # A harm's factor is that of its worst interval.
+    ran = "ran up to" if hurt.how == "harmed" else "ran"
+    slower = f"{ran} {slowdowns.times_slower(hurt.factor)}" if hurt.factor else "was held up"
     how = WORDS[hurt.cause].label if hurt.how == "harmed" else "slowed"
     return (
         f"was {how} for {duration(hurt.seconds)} and {slower}; this caused {hurt.share:.0%} of that"

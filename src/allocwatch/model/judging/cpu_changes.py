@@ -98,7 +98,9 @@ def own_limit(case: Case) -> Iterator[Change]:
     who, (needed, floor) = case.victim, _needed(case)
     limits, cores = case.interval.sample.consumers[who.key].cpu_limits, who.cpu.containers
     if not limits:
-        yield from _limit(who, LIMIT_MARGIN * max(needed, who.cpu.request or 0), floor=True)
+        # Its use tells the limit only if it never rests. Any other figure could be a lower one.
+        if who.kind == "pod" and case.saturated:
+            yield from _limit(who, LIMIT_MARGIN * max(needed, who.cpu.request or 0), floor=True)
         return
     nearest = max(limits, key=lambda name: cores.get(name, 0) / limits[name])
     needed *= cores.get(nearest, 0) / (sum(cores.values()) or 1)

@@ -18,7 +18,9 @@ class Shortage(NamedTuple):
 
 def follow(old: Shortage | None, report: Report, sample: Sample) -> Shortage | None:
     """It outlasts its signs: waits are reported late, and what was evicted is read again."""
-    pressed = (report.machine.memory_pressure or 0) >= MIN_LOST
+    # The machine's pressure also counts those who stall at a limit of their own.
+    own_doing = sum(each.stalls.own_memory_limit or 0 for each in report.consumers)
+    pressed = (report.machine.memory_pressure or 0) - own_doing >= MIN_LOST
     stalled = [c for c in report.consumers if (c.stalls.memory or 0) >= MIN_LOST]
     for limit in shared_limits(sample):
         killed = any(each.scope == limit.name for each in report.incidents)

@@ -132,8 +132,11 @@ class Suspects:
         weighed.sort(key=lambda entry: -entry[0])
         if weighed and in_doubt and now - self._first < USUAL_SECONDS:
             # Any of the large ones may be who grew just before.
-            theirs = holdings[weighed[0][1].group].excess
-            if theirs < FULL * sum(each.excess for each in holdings.values()):
+            first = weighed[0][1]
+            excess = sum(each.excess for each in holdings.values())
+            # So may one that is still growing, while the largest is not.
+            outgrown = recent and first.group not in recent
+            if outgrown or holdings[first.group].excess < FULL * excess:
                 return []
         return [Weighed(suspect, weight / total) for weight, suspect in weighed]
 

@@ -6,7 +6,7 @@ from difflib import get_close_matches
 from msgspec import structs
 
 from allocwatch.model.errors import UserError
-from allocwatch.model.felt import Felt, Slowdown, Spell, largest, together
+from allocwatch.model.felt import MAX_BEHIND, Felt, Slowdown, Spell, largest, together
 from allocwatch.model.inside import Evidence, evidence_of
 from allocwatch.model.judging.courses import Courses
 from allocwatch.model.report import Consumer, Report, Stalls
@@ -14,7 +14,7 @@ from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.samples.target import Target
-from allocwatch.model.summary.gravest import Cases, Gravest, Kills
+from allocwatch.model.summary.gravest import MAX_LISTED, Cases, Gravest, Kills
 from allocwatch.model.summary.hurt import HurtTally
 from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour, Outcome
 from allocwatch.model.summary.near_misses import NearMisses
@@ -131,7 +131,8 @@ class _Tally:
         self._node, self._end = report.node.name, report.time
         self._start = self._start or report.time - report.interval
         self._seconds += report.interval * bool(mine)
-        self._felt = together([self._felt, *map(timeline.felt, mine)])
+        # More are kept than are told, or one that comes late would never add up to a place.
+        self._felt = together([self._felt, *map(timeline.felt, mine)], MAX_LISTED)
         self._cpu += sum(each.cpu.used or 0 for each in mine) * report.interval
         if waits := [each.cpu.waited for each in mine if each.cpu.waited is not None]:
             self._waited = (self._waited or 0) + sum(waits) * report.interval
@@ -213,7 +214,7 @@ class _Tally:
             own_seconds=felt.own,
             lost_seconds=felt.all_lost,
             lost=self._lost,
-            behind=tuple(self._neighbours(pods)),
+            behind=tuple(self._neighbours(pods))[:MAX_BEHIND],
             steal=self._steal,
             harms=harms,
             incidents=incidents,

@@ -1,13 +1,14 @@
 """Follows slowdowns, harms and outages from report to report, and gives each one span."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from msgspec import structs
 
 from allocwatch.model.felt import Spell
 from allocwatch.model.report import Report
+from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.summary.summary import HarmSpan, OutageSpan
-from allocwatch.model.thresholds import ENDS_SECONDS
+from allocwatch.model.thresholds import BRIEF_SECONDS, ENDS_SECONDS
 
 _OUTAGE_STATES = ("restarted", "down", "restarting")
 
@@ -23,14 +24,15 @@ class Troubles:
     ) -> None:
         self._harm_ended, self._outage_ended = harm_ended, outage_ended
         self._spell_ended = spell_ended
-        #: Nothing is told of the time before the first report.
+        #: Nothing is told of the time before the first report, unless the clock is set back.
         self._first: float | None = None
         self._spells: dict[str, Spell] = {}
         self._harms: dict[tuple[str, str], HarmSpan] = {}
         self._outages: dict[str, OutageSpan] = {}
 
     def follow(self, report: Report) -> None:
-        self._first = self._first or round(report.time - report.interval, 3)
+        began = round(report.time - report.interval, 3)
+        self._first = min(self._first or began, began)
         self._follow_spells(report, self._first)
         harms, outages = dict(self._follow_harms(report)), dict(self._follow_outages(report))
         for key, harm in self._harms.items():
@@ -73,7 +75,7 @@ class Troubles:
             start = max(harm.since, self._first or 0)
             if span and span.since != harm.since:
                 span = None
-            elif span and _names_another(span, new):
+            elif span and _changes_hands(span, new):
                 # Each culprit answers for its own time alone.
                 self._harm_ended(structs.replace(span, ongoing=False))
                 start, span = span.start + span.length, None
@@ -104,5 +106,17 @@ class Troubles:
             )
 
 
-def _names_another(old: HarmSpan, new: HarmSpan) -> bool:
-    return bool(old.culprit and new.culprit and old.culprit.group != new.culprit.group)
+def _changes_hands(old: HarmSpan, new: HarmSpan) -> bool:
+    """Time with no culprit is a culprit's only if it had a part in it, or was about to be named."""
+    if old.culprit and new.culprit:
+        return not _is_among(old.culprit, [new.culprit])
+    if old.culprit:
+        return not _is_among(old.culprit, new.contributors)
+    if new.culprit:
+        return old.length > BRIEF_SECONDS and not _is_among(new.culprit, old.contributors)
+    return False
+
+
+def _is_among(who: ConsumerId, others: Iterable[ConsumerId]) -> bool:
+    """A pod's group changes when its workload becomes known."""
+    return any(each.group == who.group or each.key == who.key for each in others)
