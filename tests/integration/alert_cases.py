@@ -384,11 +384,32 @@ def outages():
     yield Case("a kubelet keeps exiting", [*agent(), *looping], on_node("KubeletDown", text), 3)
     both = on_node("KubeletDown", f"{text} The runtime (containerd.service) is down.")
     yield Case("both are down", [*agent(), *looping, outage("runtime", "down")], both, 3)
+    hung = on_node("KubeletDown", "On n1: The runtime (containerd.service) is hung.")
+    yield Case("the runtime is stopped", [*agent(), outage("runtime", "hung")], hung, 3)
     upgrade = [
         outage("kubelet", "down", until(1, 1)),
         outage("kubelet", "restarted", since(1.5, 1)),
     ]
     yield Case("a kubelet is upgraded", [*agent(), *upgrade], {"KubeletDown": []}, 3)
+
+
+def conditions():
+    def short(resource, values=0.95, **labels):
+        return [*agent(), series("node_shortage_ratio", values, resource=resource, **labels)]
+
+    name = "inotify-instances"
+    text = f"On n1, 95% of the {name} of uid 0 is in use. shop/web holds most of that."
+    expected = on_node("RunningOut", text, resource=name, at="uid 0")
+    yield Case("one pod takes them", short(name, at="uid 0", holder="shop/web"), expected, 6)
+    text = "On n1, 95% of the conntrack is in use. No one holder can be named."
+    expected = on_node("RunningOut", text, resource="conntrack")
+    yield Case("many fill a table", short("conntrack"), expected, 6)
+    quiet = {"RunningOut": [], "MachineFault": []}
+    yield Case("a table is full for a moment", short("conntrack", until(2, 1)), quiet, 6)
+    yield Case("the node's PIDs have their own alert", short("pids"), quiet, 6)
+    broken = [series("node_fault_lines", kind=k, at="dm-0") for k in ("read-only", "io-error")]
+    text = "The kernel of n1 logged a fault of dm-0: io-error. read-only."
+    yield Case("a disk fails", [*agent(), *broken], on_node("MachineFault", text, at="dm-0"), 1)
 
 
 def pods_over():
@@ -729,6 +750,7 @@ GROUPS = (
     silence,
     stalls,
     outages,
+    conditions,
     pods_over,
     cpu,
     pools,

@@ -85,7 +85,8 @@ def test_without_a_requirement_it_falls_back_or_says_the_fix(wrapper, cause, fix
     report = json.loads(fallback.stdout)
     assert (fallback.returncode, report["source"]) == (0, "cgroupfs")
     assert report["slices"]["system"]["cpu"]["used"] is not None
-    (line,) = fallback.stderr.splitlines()
+    # Without privileges the kernel's log is closed too.
+    (line,) = [each for each in fallback.stderr.splitlines() if "/dev/kmsg" not in each]
     assert "cgroupfs" in line
     assert cause in line
     assert (refusal.returncode, refusal.stdout) == (2, "")

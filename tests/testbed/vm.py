@@ -64,10 +64,10 @@ class VM:
 
     `ports` are (address, port) pairs in the guest that programs in `vm.network` can reach.
     `disks` are raw files, seen as /dev/vdb and on. SLOW_DISK comes after them.
-    `arguments` are added to the kernel's command line.
+    `arguments` are added to the kernel's command line, and `hardware` to QEMU's.
     """
 
-    def __init__(self, name, *, memory="3G", ports=(), disks=(), arguments=""):
+    def __init__(self, name, *, memory="3G", ports=(), disks=(), arguments="", hardware=()):
         self.kernel = GUESTS[name]
         self.image = guest_image(self.kernel.system)
         self._boot_files = self.kernel.boot_files()
@@ -75,6 +75,7 @@ class VM:
         self._ports = [(GUEST, 22), *ports]
         self._disks = disks
         self._arguments = arguments
+        self._hardware = hardware
 
     def __enter__(self):
         with ExitStack() as stack:
@@ -196,7 +197,7 @@ class VM:
             disks += ["-drive", f"{drive},id={name},snapshot=on,format=raw,if=none"]
             disks += ["-device", f"virtio-blk-pci,drive={name},serial={name}"]
         return [
-            *(*emulator(machine), *processor, "-smp", "2", "-m", self._memory),
+            *(*emulator(machine), *processor, "-smp", "2", "-m", self._memory, *self._hardware),
             *("-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"),
             *("-kernel", kernel, "-initrd", initrd, "-append", arguments),
             *("-qmp", f"unix:{self._folder}/qmp,server=on,wait=off", *disks),

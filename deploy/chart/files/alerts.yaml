@@ -567,6 +567,36 @@ groups:
           description: The kubelet evicts by priority first, so the pod that goes need not be the one that holds them.
           runbook: docs/runbook.md#allocwatchpidevictionnear
 
+      # The node's and the pods' joint PIDs have the alerts above.
+      - alert: AllocwatchRunningOut
+        expr: |
+          max by (cluster, node, resource, at) (
+            allocwatch_node_shortage_ratio unless allocwatch_node_shortage_ratio{resource="pids", at=~"|kubepods"}
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            On {{ $labels.node }}, {{ humanizePercentage $value }} of the {{ $labels.resource }}{{ with $labels.at }} of {{ . }}{{ end }} is in use.
+            {{ range printf "topk(1, allocwatch_node_shortage_ratio{cluster=%q, node=%q, resource=%q, at=%q, holder!=''})" (or $labels.cluster "") $labels.node $labels.resource (or $labels.at "") | query -}}
+            {{ .Labels.holder }} holds most of that.
+            {{- else }}No one holder can be named.{{ end }}
+          description: At the limit, whoever asks for more gets an error.
+          runbook: docs/runbook.md#allocwatchrunningout
+
+      # The machine
+
+      - alert: AllocwatchMachineFault
+        expr: group by (cluster, node, at) (last_over_time(allocwatch_node_fault_lines[2m]))
+        for: 0s
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            The kernel of {{ $labels.node }} logged a fault{{ with $labels.at }} of {{ . }}{{ end }}:
+            {{- range printf "group by (cluster, kind) (last_over_time(allocwatch_node_fault_lines{cluster=%q, node=%q, at=%q}[2m]))" (or $labels.cluster "") $labels.node (or $labels.at "") | query | sortByLabel "kind" }} {{ .Labels.kind }}.{{ end }}
+          description: A disk, a filesystem or the machine is broken. No pod is blamed.
+          runbook: docs/runbook.md#allocwatchmachinefault
+
       # The agent
 
       - alert: AllocwatchAgentDown

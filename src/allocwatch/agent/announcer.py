@@ -7,11 +7,14 @@ from msgspec import structs
 
 from allocwatch.agent.events import EventWriter
 from allocwatch.model.report import Harm, Report
+from allocwatch.model.samples.conditions import by_part
 from allocwatch.model.summary.ending import Ending
 from allocwatch.model.summary.happenings import subject
+from allocwatch.model.thresholds import USUAL_SECONDS
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.model.totals.memory_episodes import running_out
 from allocwatch.views import advice
+from allocwatch.views.conditions import describe_faults, describe_shortage, for_fault, for_shortage
 from allocwatch.views.events import began
 from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.incidents import describe_incident
@@ -35,11 +38,14 @@ class Announcer:
         self._memory_at: dict[str, float] = {}
         self._harms_said: set[object] = set()
         self._outages_said: set[tuple[str, str]] = set()
+        #: The shortages and faults that have been said, with when each was last seen.
+        self._conditions_said: dict[object, float] = {}
 
     def announce(self, report: Report, ledger: Ledger) -> None:
         for note in self._notes.new(report):
             self._log(report, "note", note)
         self._outages(report)
+        self._conditions(report, ledger.clock)
         for incident in report.incidents:
             headline, *details = describe_incident(incident)
             summary = " ".join((f"{headline}.", *details))
@@ -66,6 +72,25 @@ class Announcer:
             # A kubelet that has started again writes an Event of its own.
             if self._events and outage.state != "restarted":
                 self._events.on_node(_OUTAGE_REASONS[outage.role], summary, report.time)
+
+    def _conditions(self, report: Report, clock: float) -> None:
+        said = {key: at for key, at in self._conditions_said.items() if clock - at < USUAL_SECONDS}
+        for faults in by_part(report.faults):
+            if not all((each.kind, each.part) in said for each in faults):
+                summary = f"{describe_faults(faults)} Do: {for_fault(faults[0])}"
+                self._log(report, "fault", summary, faults=faults)
+                if self._events:
+                    self._events.on_node("MachineFault", summary, report.time, faults[0].part)
+            said.update({(each.kind, each.part): clock for each in faults})
+        for each in report.shortages:
+            # It is said again when its holders have been found.
+            if (key := (each.key, bool(each.holders))) not in said:
+                summary = f"{describe_shortage(each)} Do: {for_shortage(each)}"
+                self._log(report, "shortage", summary, **msgspec.to_builtins(each))
+                if self._events:
+                    self._events.on_node("RunningOut", summary, report.time, str(key))
+            said[key] = clock
+        self._conditions_said = said
 
     def _newly_sustained(self, report: Report) -> Iterator[list[Harm]]:
         self._harms_said &= set(map(subject, report.harms))

@@ -6,13 +6,14 @@ from collections import defaultdict
 from allocwatch.collector.consumers import ConsumerCounters, Consumers, Histogram
 from allocwatch.collector.delays import MIN_PERIOD, Sampled, next_period, tally_delays
 from allocwatch.collector.kills import KillLog
+from allocwatch.collector.memory_high import HighStalls
 from allocwatch.collector.meter import Metered
 from allocwatch.collector.overrun_bins import find_overrun_bins
 from allocwatch.collector.stalls import tally_stalls
 from allocwatch.collector.tree import Tree, distinct, tree_of
 from allocwatch.kernel import abi, bins
 from allocwatch.kernel.cgroupfs import Hierarchy
-from allocwatch.kernel.probes import Gain, Probes
+from allocwatch.kernel.probes import Gain, Probes, Sleeper
 from allocwatch.model.samples.consumer_id import SLICES
 from allocwatch.model.samples.naming import other
 from allocwatch.model.samples.sample import Blocked, Source
@@ -28,6 +29,19 @@ _NO_REAL_TIME = (
 )
 
 
+def _lacks(probes: Probes) -> dict[str, str]:
+    lacks = {} if probes.measures_real_time else {"real-time": _NO_REAL_TIME}
+    if not probes.sees_sleepers:
+        lacks["hangs"] = "Hung threads are not seen: that needs BPF iterators and the host's PIDs."
+    elif not probes.sees_files:
+        lacks["hung-files"] = (
+            "Before Linux 5.15 a hung read or write names no mount, and on FUSE it may not be seen."
+        )
+    if not probes.sees_inotify:
+        lacks["inotify"] = "inotify is not measured: that needs Linux 5.14 and the host's PIDs."
+    return lacks
+
+
 class BpfMeter:
     source: Source = "bpf"
 
@@ -39,6 +53,8 @@ class BpfMeter:
         self.memory_tree = tree_of(memory, self.cpu_tree)
         self._trees = distinct(self.cpu_tree, self.memory_tree)
         self._kills = KillLog(self.memory_tree or self.cpu_tree, probes.kprobe)
+        self._lacks = _lacks(probes)
+        self._high = HighStalls(self.memory_tree or self.cpu_tree)
         self._slice_waits = {name: Histogram() for name in SLICES}
         self._overflows: set[int] = set()
         self._overflows_version = -1
@@ -116,7 +132,8 @@ class BpfMeter:
             incidents=self._kills.incidents(consumers),
             bpf_us=self._probes.run_time_ns() // 1000 or None,
             losses=self._losses | {"cgroup_name": self.cpu_tree.crowded_out},
-            missing=self._kills.missing(),
+            missing=self._kills.missing() | self._lacks,
+            inotify=self._probes.inotify_users() if self._whole else None,
         )
         if waits:
             pairs = list(self._probes.delays())
@@ -127,13 +144,13 @@ class BpfMeter:
             metered.blocked = dict.fromkeys(consumers.members, Blocked()) | tally_stalls(
                 self._probes.stalls(), consumer_of, self.memory_tree
             )
+            self._high.add_to(metered.blocked, consumers)
+            metered.sleepers = self._sleepers(consumers)
             metered.slice_waits = {name: h.frozen() for name, h in self._slice_waits.items()}
         else:
             metered.missing["waits"] = (
                 "Waits and stalls are not measured: this kernel lacks CONFIG_SCHED_INFO."
             )
-        if not self._probes.measures_real_time:
-            metered.missing["real-time"] = _NO_REAL_TIME
         if self._bins:
             metered.bins_ms, metered.spells = find_overrun_bins(
                 rings, self._bins, consumers.namer.node
@@ -147,6 +164,12 @@ class BpfMeter:
     def close(self) -> None:
         self._kills.close()
         self._probes.close()
+
+    def _sleepers(self, consumers: Consumers) -> list[tuple[str, Sleeper]] | None:
+        if (sleepers := self._probes.sleepers()) is None:
+            return None
+        placed = ((self.cpu_tree.place(each.cgroup), each) for each in sleepers)
+        return [(consumers.of(place).key, each) for place, each in placed if place]
 
     def _charge(self, consumers: Consumers) -> dict[int, ConsumerCounters]:
         """Add each account's gain to its consumer. Returns the consumers by account."""

@@ -34,11 +34,10 @@ class KillLog:
         self._signalled_ns: dict[int, int] = {}
         self._kmsg: Kmsg | None = None
         self._kmsg_error: str | None = None
-        if not kprobe:
-            try:
-                self._kmsg = Kmsg()
-            except OSError as error:
-                self._kmsg_error = error.strerror
+        try:
+            self._kmsg = Kmsg()
+        except OSError as error:
+            self._kmsg_error = None if kprobe else error.strerror
 
     def missing(self) -> dict[str, str]:
         if self._kmsg_error is None:
@@ -54,10 +53,10 @@ class KillLog:
             if kill.by_daemon and self._is_repeat(kill):
                 continue
             line = None if kill.by_daemon else self._take_line(kill.victim)
-            # A line names the first victim, and so begins an incident.
+            # A line names the first victim, and so begins an incident where no kprobe counts them.
             group = (
                 None
-                if line
+                if line and not kill.oom
                 else next((g for g in reversed(self._groups) if _joins(g.kills[-1], kill)), None)
             )
             if group:
@@ -113,6 +112,7 @@ class KillLog:
             members=None
             if limit in (None, "/")
             else tuple(sorted(set(self._under(limit or "", consumers)))),
+            memory_nodes=group.line.nodes if group.line else None,
             trigger=trigger,
             victims=victims,
         )

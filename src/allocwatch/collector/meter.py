@@ -7,6 +7,7 @@ from msgspec import Struct
 from allocwatch.collector.consumers import Consumers
 from allocwatch.collector.disks import Asked
 from allocwatch.collector.tree import Tree
+from allocwatch.kernel.probes import InotifyUse, Sleeper
 from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Blocked, OverrunBins, Source, Waits
@@ -31,6 +32,9 @@ class Metered(Struct, kw_only=True):
     delays: dict[str, Holders] = {}
     #: By key. A consumer that has no entry is not measured.
     blocked: dict[str, Blocked] = {}
+    #: Each with its consumer's key. These two are None if they are not measured.
+    sleepers: list[tuple[str, Sleeper]] | None = None
+    inotify: dict[int, InotifyUse] | None = None
     asked: list[Asked] = []
     slice_delays: dict[Slice, dict[str, int]] = {}
     slice_waits: dict[Slice, Waits] = {}

@@ -1,6 +1,6 @@
-"""Whether the kubelet and the runtime are running, and how often they have been started."""
+"""Whether the kubelet and the runtime run and answer, and how often they have been started."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,6 +14,8 @@ from allocwatch.model.samples.sample import Outage
 #: Starts that follow each other this closely are a crash loop. kubeadm's unit pauses for 10 s.
 _LOOP_SECONDS = 60
 _RESTARTED_SECONDS = 30
+#: A debugger or a profiler stops a process for a moment.
+_STOPPED_SECONDS = 5
 _RUNTIMES = ("containerd", "crio", "docker", "runtime")
 
 
@@ -33,6 +35,8 @@ class _Unit:
     last_start: float = 0
     #: A start was counted by its cgroup, and its process has not been seen yet.
     starting: bool = False
+    #: Since when its process has been stopped, or its cgroup frozen.
+    stopped: float | None = None
 
 
 class Outages:
@@ -43,7 +47,14 @@ class Outages:
         self._procfs = procfs
         self._units: dict[str, _Unit] = {}
 
-    def read(self, consumers: Consumers, daemons: Sequence[Daemon], now: float) -> list[Outage]:
+    def read(
+        self,
+        consumers: Consumers,
+        daemons: Sequence[Daemon],
+        now: float,
+        silent: Mapping[Role, float] | None = None,
+    ) -> list[Outage]:
+        """`silent` has since when the kubelet or the runtime has left requests unanswered."""
         cgroups: dict[str, dict[int, str | None]] = {name: {} for name in self._units}
         for id_, cgroup in self._tree.cgroups.items():
             if cgroup.place.scope == "daemon" and cgroup.is_owner:
@@ -55,11 +66,12 @@ class Outages:
             found = [each for each in daemons if classify(each.cgroup).daemon_name == name]
             self._follow(name, paths, found, now)
         served = {unit.role for unit in self._units.values() if unit.running}
-        return [
-            Outage(role=unit.role, name=name, state=state, since=unit.since, starts=unit.starts)
+        outages = (
+            _hung(name, unit, now, (silent or {}).get(unit.role))
+            or _interrupted(name, unit, now, unit.role in served)
             for name, unit in sorted(self._units.items(), key=lambda item: item[1].role)
-            if unit.since is not None and (state := _state(unit, now, unit.role in served))
-        ]
+        )
+        return list(filter(None, outages))
 
     def _follow(
         self, name: str, paths: dict[int, str | None], found: Sequence[Daemon], now: float
@@ -82,6 +94,10 @@ class Outages:
         if unit.since is None and (starts or not running):
             unit.since = now
         unit.cgroups, unit.pids, unit.running = set(paths), pids, running
+        stopped = any(map(self._procfs.is_stopped, pids)) or any(
+            self._tree.hierarchy.is_frozen(each.cgroup) for each in found
+        )
+        unit.stopped = (unit.stopped or now) if stopped else None
 
     def _look_for(self, unit: _Unit, paths: Sequence[str]) -> set[int]:
         """Discovery looks for a missing daemon ever more seldom, so it notices its return late."""
@@ -96,6 +112,21 @@ def _role(name: str, found: Sequence[Daemon]) -> Role:
     if "kubelet" in name or any(each.role == "kubelet" for each in found):
         return "kubelet"
     return "runtime" if any(word in name for word in _RUNTIMES) else "kubelet"
+
+
+def _hung(name: str, unit: _Unit, now: float, silent: float | None) -> Outage | None:
+    if unit.stopped is not None and now - unit.stopped >= _STOPPED_SECONDS:
+        return Outage(role=unit.role, name=name, state="hung", since=unit.stopped, sign="stopped")
+    # One that has started since then is not the one that was asked.
+    if silent is not None and unit.pids and unit.since is None and silent > unit.last_start:
+        return Outage(role=unit.role, name=name, state="hung", since=silent, sign="silent")
+    return None
+
+
+def _interrupted(name: str, unit: _Unit, now: float, served: bool) -> Outage | None:
+    if unit.since is None or not (state := _state(unit, now, served)):
+        return None
+    return Outage(role=unit.role, name=name, state=state, since=unit.since, starts=unit.starts)
 
 
 def _state(

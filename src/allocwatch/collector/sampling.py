@@ -12,11 +12,14 @@ from allocwatch.collector.consumers import ConsumerCounters, Consumers
 from allocwatch.collector.containers import Containers
 from allocwatch.collector.disks import Disks
 from allocwatch.collector.evictions import new_evictions
+from allocwatch.collector.faults import Faults
+from allocwatch.collector.hangs import Hangs
 from allocwatch.collector.meter import Holders, Metered
 from allocwatch.collector.outages import Outages
 from allocwatch.collector.requests import requests_of
 from allocwatch.collector.slices import read_slices
 from allocwatch.collector.sources import open_meter
+from allocwatch.collector.tables import FullTables
 from allocwatch.kernel import files
 from allocwatch.kernel.cgroupfs import find_hierarchies
 from allocwatch.kernel.procfs import Procfs
@@ -24,6 +27,7 @@ from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
 from allocwatch.model.budgets.node import NodeInfo, Storage
 from allocwatch.model.samples.cgroup_role import within
+from allocwatch.model.samples.conditions import Hang
 from allocwatch.model.samples.memory_kinds import MemoryByKind
 from allocwatch.model.samples.naming import KERNEL, Namer
 from allocwatch.model.samples.sample import (
@@ -43,7 +47,7 @@ _NO_BUDGETS = (
 
 
 class Collector:
-    """Starts no thread. The caller starts and closes `discovery`."""
+    """Starts no thread before its first sample. The caller starts and closes `discovery`."""
 
     def __init__(
         self,
@@ -71,6 +75,11 @@ class Collector:
         self._disks = Disks(self._procfs)
         tree = self._meter.memory_tree or self._meter.cpu_tree
         self._outages = Outages(tree, self._procfs) if tree and options.live else None
+        whole = options.live and tree is not None and tree.hierarchy.whole
+        self._hangs = Hangs(self._procfs)
+        self._faults = Faults("/dev/kmsg" if whole else None)
+        self._tables = FullTables(self._procfs.directory, tree, self._hierarchies.pids, whole)
+        self._missing |= self._faults.missing
         self._started = time.time()
         self._told: tuple[object, ...] = (None, None, None)
         self._consumers = Consumers(Namer(NodeInfo(), {}, frozenset()))
@@ -81,6 +90,7 @@ class Collector:
     def __exit__(self, *_: object) -> None:
         self._meter.close()
         self._held.close()
+        self._faults.close()
 
     def samples(
         self,
@@ -115,8 +125,9 @@ class Collector:
         metered = meter.read(consumers)
         now = round(time.time() - (time.monotonic() - metered.monotonic), 3)
         disks, cpu_times = self._disks.read(metered.asked), self._procfs.cpu_times()
-        daemons = self._discovery.daemons()
-        outages = self._outages.read(consumers, daemons, now) if self._outages else []
+        hangs = self._hangs.read(metered.sleepers or (), time.monotonic(), disks, metered.blocked)
+        daemons, silent = self._discovery.daemons(), self._discovery.silent()
+        outages = self._outages.read(consumers, daemons, now, silent) if self._outages else []
 
         meminfo, tasks = self._procfs.meminfo(), self._procfs.tasks()
         memory, by_path = self._memory(meminfo)
@@ -125,6 +136,8 @@ class Collector:
         if tree and (hierarchy := self._hierarchies.pids):
             pids = gauges.read_pids(hierarchy, tree, consumers, tasks if hierarchy.whole else None)
         storage, node = self._discovery.storage(), consumers.namer.node
+        tables = self._tables.read(consumers, tasks, pids, metered.inotify, storage.volumes)
+        missing = self._missing | metered.missing | self._tables.missing
         return Sample(
             time=now,
             monotonic=metered.monotonic,
@@ -141,6 +154,7 @@ class Collector:
                     containers.get(consumer, {}),
                     pids.get(consumer),
                     storage,
+                    hangs,
                 )
                 for key, consumer in consumers.members.items()
             },
@@ -159,9 +173,12 @@ class Collector:
             ),
             incidents=(*metered.incidents, *new_evictions(known_pods, consumers.namer.pods, now)),
             outages=tuple(outages),
+            sees_hangs=metered.sleepers is not None,
+            tables=tables,
+            faults=self._faults.read(now),
             bpf_us=metered.bpf_us,
             losses=metered.losses,
-            missing=self._missing | metered.missing | _unknowns(node, storage, consumers),
+            missing=missing | _unknowns(node, storage, consumers),
             problems=self._discovery.problems(),
         )
 
@@ -211,6 +228,7 @@ class Collector:
         by_container: dict[str, MemoryByKind],
         pids: int | None,
         storage: Storage,
+        hangs: dict[str, tuple[Hang, ...]],
     ) -> Usage:
         namer, uid = self._consumers.namer, consumer.who.uid
         requests, estimated = requests_of(consumer, namer.pods, self._hierarchies.cpu)
@@ -236,6 +254,7 @@ class Collector:
             delayed_by_others_us=holders.others,
             delayed_by_replicas_us=holders.replicas,
             blocked=metered.blocked.get(consumer.key) if measured else None,
+            hangs=hangs.get(consumer.key, ()),
             waits=consumer.histogram.frozen() if consumer.histogram and measured else None,
             memory=memory,
             storage=storage.pods.get(uid) if storage.pods and uid else None,

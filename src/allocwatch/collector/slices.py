@@ -41,6 +41,7 @@ def read_slices(
             if memory and (at := pressed[name])
             else None,
             memory_stall_of=pressed[name],
+            memory_high=memory.memory_high(path) if memory and path else None,
             pid_limit=pids.pid_limit(path) if pids and path else None,
             waits=metered.slice_waits.get(name),
             delayed_by_us=metered.slice_delays.get(name, {}),

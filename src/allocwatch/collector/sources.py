@@ -8,7 +8,9 @@ from allocwatch.kernel.cgroupfs import Hierarchies
 from allocwatch.kernel.probes import Probes
 from allocwatch.kernel.procfs import Procfs
 
-_LACKS = "who delayed whom, bursts, short-lived cgroups, or an OOM's processes and limit"
+_LACKS = (
+    "who delayed whom, bursts, hangs, inotify, short-lived cgroups, or an OOM's processes and limit"
+)
 
 
 def open_meter(

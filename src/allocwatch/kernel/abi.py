@@ -15,6 +15,8 @@ SOURCES = (
     "disks",
     "cgroups",
     "kills",
+    "sleepers",
+    "inotify",
 )
 
 MAX_CGROUPS = 8192
@@ -54,6 +56,8 @@ CGROUP_EVENT = struct.Struct("QQII")
 DISK_USER = struct.Struct("QII")
 DISK_LOAD = struct.Struct("3Q")
 KILL_EVENT = struct.Struct(f"5Q QII{COMM_SIZE}s QII{COMM_SIZE}s")
+SLEEPER = struct.Struct(f"3Q II 4?4x {COMM_SIZE}s{COMM_SIZE}s")
+INOTIFY_USER = struct.Struct("3Q")
 
 
 def defines(page_size: int, max_cgroups: int) -> dict[str, int]:

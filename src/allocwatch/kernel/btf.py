@@ -7,7 +7,7 @@ from allocwatch.kernel.libbpf import library
 
 VMLINUX = "/sys/kernel/btf/vmlinux"
 
-_STRUCT, _ENUM, _TYPEDEF = 4, 6, 8
+_STRUCT, _ENUM, _TYPEDEF, _FUNCTION = 4, 6, 8, 12
 _HEADER_SIZE = 12
 
 
@@ -41,6 +41,9 @@ class Btf:
 
     def tracepoint(self, name: str) -> int | None:
         return self._find(f"btf_trace_{name}", _TYPEDEF)
+
+    def iterator(self, name: str) -> int | None:
+        return self._find(f"bpf_iter_{name}", _FUNCTION)
 
     def arguments(self, tracepoint: str) -> int | None:
         """How many a tracepoint has; None if this kernel lacks it."""

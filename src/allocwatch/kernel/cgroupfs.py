@@ -156,6 +156,14 @@ class Hierarchy:
         limit = self._number(path, "memory.max" if self.v2 else "memory.limit_in_bytes")
         return limit if limit is not None and limit < _NO_LIMIT else None
 
+    def memory_high(self, path: str) -> int | None:
+        """Above this its tasks are slowed down, and none is killed. Cgroup v2 only."""
+        return self._number(path, "memory.high") if self.v2 else None
+
+    def is_above_high(self, path: str) -> bool:
+        high = self.memory_high(path)
+        return high is not None and (self._number(path, "memory.current") or 0) >= high
+
     def memory_stall_us(self, path: str) -> int | None:
         return files.stall_us(self._text(path, "memory.pressure"))
 
@@ -179,6 +187,9 @@ class Hierarchy:
         """On v2 the count includes the cgroups below; on v1 it does not."""
         name = "memory.events" if self.v2 else "memory.oom_control"
         return files.field(self._text(path, name), b"oom_kill")
+
+    def is_frozen(self, path: str) -> bool:
+        return self.v2 and files.field(self._text(path, "cgroup.events"), b"frozen") == 1
 
     def pids(self, path: str) -> int | None:
         return self._number(path, "pids.current")

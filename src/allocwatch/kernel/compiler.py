@@ -4,6 +4,7 @@ It runs under whichever interpreter has bcc, so it imports nothing from PyPI. It
 is a Unix socket: a JSON request comes in, and a JSON answer goes out with the descriptors.
 """
 
+import contextlib
 import json
 import mmap
 import os
@@ -13,12 +14,17 @@ from typing import Any
 
 from allocwatch.kernel import abi
 from allocwatch.kernel.btf import Btf
-from allocwatch.kernel.libbpf import attach_btf_tracepoint, library
+from allocwatch.kernel.libbpf import attach_btf_tracepoint, attach_iterator, library
 from allocwatch.kernel.offsets import controller_bits, kernel_defines, traces_real_time
 
 MESSAGE_BYTES = 1 << 16
 NO_BCC = "bcc is not installed"
 _MAPS = ("accounts", "losses", "cgroup_events", "kill_events", "oom_daemons")
+#: Programs that run over all tasks when their link is read, and the defines that each needs.
+_ITERATORS = {
+    "each_sleeper": {"TASK_LAST_QUEUED", "MOUNT_ID"},
+    "each_inotify_user": {"CRED_UCOUNTS"},
+}
 _KPROBE_PMU = "/sys/bus/event_source/devices/kprobe"
 
 
@@ -64,12 +70,19 @@ def _attach(request: dict[str, Any]) -> tuple[dict[str, Any], list[int]]:
     maps = [*_MAPS, *(["delays", "sampling", "stalls"] if waits else [])]
     maps += ["disk_loads"] if "BIO_ARGUMENT" in defines else []
     descriptors = [lib.bpf_table_fd(module.module, name.encode()) for name in maps]
+    for name, needs in _ITERATORS.items():
+        # A kernel that refuses one still has all the rest measured.
+        with contextlib.suppress(OSError):
+            if defines.keys() >= needs and (tasks := btf.iterator("task")):
+                descriptors.append(attach_iterator(name, module.dump_func(name), tasks, programs))
+                maps.append(name)
     programs += [function.fd for function in module.funcs.values()]
     answer = {
         "maps": maps,
         "programs": len(programs),
         "kprobe": kprobe >= 0,
         "controller_bits": controller_bits(btf),
+        "sees_files": "REGS_SYSCALL" in defines,
         "real_time": traces_real_time(btf),
     }
     return answer, [*descriptors, *programs, *links, *([kprobe] if kprobe >= 0 else [])]

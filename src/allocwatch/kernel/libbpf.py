@@ -16,6 +16,8 @@ _SIGNATURES = {
     "btf__name_by_offset": (ct.c_char_p, [_P, _U32]),
     "bpf_prog_load": (_INT, [_INT, ct.c_char_p, ct.c_char_p, ct.c_char_p, ct.c_size_t, _P]),
     "bpf_raw_tracepoint_open": (_INT, [ct.c_char_p, _INT]),
+    "bpf_link_create": (_INT, [_INT, _INT, _INT, _P]),
+    "bpf_iter_create": (_INT, [_INT]),
     "bpf_map_update_elem": (_INT, [_INT, ct.c_char_p, ct.c_char_p, ct.c_uint64]),
     "bpf_map_delete_elem": (_INT, [_INT, ct.c_char_p]),
     "bpf_map_lookup_batch": (_INT, [_INT, _P, _P, _P, _P, _P, _P]),
@@ -29,7 +31,7 @@ _SIGNATURES = {
 _BATCH_BYTES = 1 << 16
 _BPF_NOEXIST = 1
 _PROG_TYPE_TRACING = 26
-_TRACE_RAW_TP = 23
+_TRACE_RAW_TP, _TRACE_ITER = 23, 28
 _LOG_BYTES = 1 << 24
 
 
@@ -72,15 +74,34 @@ def attach_btf_tracepoint(
 
     The program's own descriptor is added to `programs`.
     """
+    program = _load(name, instructions, _TRACE_RAW_TP, btf_id)
+    if programs is not None:
+        programs.append(program)
+    return _checked(library().bpf_raw_tracepoint_open(None, program))
+
+
+def attach_iterator(name: str, instructions: bytes, btf_id: int, programs: list[int]) -> int:
+    """Likewise. The link is for `iterate`."""
+    programs.append(program := _load(name, instructions, _TRACE_ITER, btf_id))
+    return _checked(library().bpf_link_create(program, 0, _TRACE_ITER, None))
+
+
+def iterate(link: int) -> bytes:
+    """Run an iterator's program over all its objects, and return what it wrote."""
+    with open(_checked(library().bpf_iter_create(link)), "rb", buffering=0) as output:
+        return output.readall()
+
+
+def _load(name: str, instructions: bytes, attach_type: int, btf_id: int) -> int:
     log = ct.create_string_buffer(_LOG_BYTES)
     options = _LoadOptions(
         sz=ct.sizeof(_LoadOptions),
-        expected_attach_type=_TRACE_RAW_TP,
+        expected_attach_type=attach_type,
         attach_btf_id=btf_id,
         log_size=_LOG_BYTES,
         log_buf=ct.addressof(log),
     )
-    program = library().bpf_prog_load(
+    program: int = library().bpf_prog_load(
         _PROG_TYPE_TRACING,
         name.encode(),
         b"GPL",
@@ -91,9 +112,7 @@ def attach_btf_tracepoint(
     if program < 0:
         reason = "; ".join(log.value.decode(errors="replace").splitlines()[-3:-1])
         raise OSError(-program, f"{name} was refused: {reason or os.strerror(-program)}")
-    if programs is not None:
-        programs.append(program)
-    return _checked(library().bpf_raw_tracepoint_open(None, program))
+    return program
 
 
 def may_use_maps() -> bool:

@@ -44,6 +44,7 @@ class BpfUnavailableError(UserError):
 
 @dataclass(frozen=True)
 class Loaded:
+    #: The descriptors of the maps and of the iterators' links, by name.
     maps: dict[str, int]
     descriptors: list[int]
     kprobe: bool
@@ -51,6 +52,8 @@ class Loaded:
     controller_bits: dict[str, int]
     #: Those of the descriptors that are programs.
     programs: Sequence[int] = ()
+    #: Whether the file on which a thread sleeps can be told.
+    sees_files: bool = False
 
     def close(self) -> None:
         while self.descriptors:
@@ -87,6 +90,7 @@ def load(
         answer["real_time"],
         answer["controller_bits"],
         programs,
+        answer["sees_files"],
     )
 
 

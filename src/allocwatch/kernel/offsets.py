@@ -66,6 +66,50 @@ _OPTIONAL = {
     "BLKG_BLKCG": ["blkcg_gq.blkcg"],
 }
 
+#: What sleepers.c needs, all or none.
+_SLEEPERS = {
+    "TASK_LAST_ARRIVAL": "task_struct.sched_info.last_arrival",
+    "TASK_SWITCHES": "task_struct.nvcsw",
+    "TASK_NAMEIDATA": "task_struct.nameidata",
+    "TASK_FILES": "task_struct.files",
+    "FILES_TABLE": "files_struct.fdt",
+    "TABLE_SIZE": "fdtable.max_fds",
+    "TABLE_FILES": "fdtable.fd",
+    "FILE_INODE": "file.f_inode",
+    "FILE_MOUNT": "file.f_path.mnt",
+    "INODE_MODE": "inode.i_mode",
+    "NAMEIDATA_MOUNT": "nameidata.path.mnt",
+    "MOUNT_VFSMOUNT": "mount.mnt",
+    "MOUNT_ID": "mount.mnt_id",
+    "VFSMOUNT_SUPER": "vfsmount.mnt_sb",
+    "SUPER_MAGIC": "super_block.s_magic",
+    "SUPER_FROZEN": "super_block.s_writers.frozen",
+    "SUPER_TYPE": "super_block.s_type",
+    "TYPE_NAME": "file_system_type.name",
+}
+#: What inotify.c needs. Credentials have pointed at their user's counts since 5.14.
+_INOTIFY = {
+    "TASK_CRED": "task_struct.real_cred",
+    "CRED_UCOUNTS": "cred.ucounts",
+    "UCOUNTS_NAMESPACE": "ucounts.ns",
+    "UCOUNTS_UID": "ucounts.uid",
+    "UCOUNTS_COUNTS": "ucounts.ucount",
+    "NAMESPACE_LEVEL": "user_namespace.level",
+}
+#: On x86-64 and arm64: where a system call's number and first argument are saved, and the calls
+#: whose first argument is a file: read, write and their p and v forms, fstat, fsync,
+#: fdatasync, ftruncate, getdents64, fallocate, sync_file_range and syncfs.
+_CALLS = (
+    (
+        {"REGS_SYSCALL": "pt_regs.orig_ax", "REGS_FIRST": "pt_regs.di"},
+        (0, 1, 17, 18, 19, 20, 295, 296, 327, 328, 5, 74, 75, 77, 217, 285, 277, 306),
+    ),
+    (
+        {"REGS_SYSCALL": "pt_regs.syscallno", "REGS_FIRST": "pt_regs.orig_x0"},
+        (63, 64, 67, 68, 65, 66, 69, 70, 286, 287, 80, 82, 83, 46, 61, 47, 84, 267),
+    ),
+)
+
 #: The register of a function's first argument, on x86-64 and arm64.
 _FIRST_ARGUMENT = ["pt_regs.di", "pt_regs.regs"]
 
@@ -115,6 +159,8 @@ def kernel_defines(btf: Btf, controllers: Mapping[str, str | None]) -> dict[str,
         meta = btf.enum("req_flag_bits")["__REQ_META"]
         defines |= {"BIO_ARGUMENT": arguments - 1, "REQ_META": 1 << meta}
 
+    defines |= _iterator_defines(btf)
+
     bits = controller_bits(btf)
     slots = {
         "CSS_SET_CPUACCT": controllers["cpu"],
@@ -127,6 +173,28 @@ def kernel_defines(btf: Btf, controllers: Mapping[str, str | None]) -> dict[str,
     defines["WATCHED_CONTROLLERS"] = sum({1 << bits[c] for c in controllers.values() if c})
     defines["WATCH_V2"] = int(None in controllers.values())
     return defines
+
+
+def _iterator_defines(btf: Btf) -> dict[str, int]:
+    defines = _all_or_none(btf, _SLEEPERS)
+    # This helper came in 5.15.
+    if "BPF_FUNC_task_pt_regs" in btf.enum("bpf_func_id"):
+        for registers, calls in _CALLS:
+            if found := _all_or_none(btf, registers):
+                bits = sum(1 << call for call in calls)
+                defines |= found | {f"FILE_CALLS_{i}": (bits >> 64 * i) % 2**64 for i in range(6)}
+    kinds = btf.enum("ucount_type")
+    if "UCOUNT_INOTIFY_WATCHES" in kinds and (found := _all_or_none(btf, _INOTIFY)):
+        defines |= found | {
+            f"UCOUNTS_{name}": found["UCOUNTS_COUNTS"] + _POINTER * kinds[f"UCOUNT_INOTIFY_{name}"]
+            for name in ("INSTANCES", "WATCHES")
+        }
+    return defines
+
+
+def _all_or_none(btf: Btf, members: Mapping[str, str]) -> dict[str, int]:
+    found = {name: at for name, each in members.items() if (at := btf.offset(each)) is not None}
+    return found if len(found) == len(members) else {}
 
 
 def _first(btf: Btf, members: list[str]) -> int | None:

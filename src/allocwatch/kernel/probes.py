@@ -1,5 +1,6 @@
 """Reads what the BPF programs recorded."""
 
+import os
 import re
 import struct
 import time
@@ -9,13 +10,15 @@ from typing import NamedTuple
 
 from allocwatch.kernel import abi, bins
 from allocwatch.kernel.files import name_text, read
-from allocwatch.kernel.libbpf import Map, Rings
+from allocwatch.kernel.libbpf import Map, Rings, iterate
 from allocwatch.kernel.loader import Loaded
 from allocwatch.model.samples.sample import DiskLoad
 
 #: As /proc/PID/comm has them.
 OOM_DAEMONS = ("systemd-oomd", "oomd", "earlyoom", "nohang")
 
+#: The kernel gives its first PID namespace this fixed number.
+_HOST_PIDS = "pid:[4026531836]"
 _ID = struct.Struct("Q")
 _RUN_TIME = re.compile(rb"run_time_ns:\s(\d+)")
 _NOTHING = (abi.ACCOUNT_HEAD.unpack(bytes(abi.ACCOUNT_HEAD.size)), 0)
@@ -48,6 +51,27 @@ class Kill(NamedTuple):
     by_daemon: bool
     sender: Task
     victim: Task
+
+
+class Sleeper(NamedTuple):
+    """See `struct sleeper`."""
+
+    cgroup: int
+    switches: int
+    asleep_ns: int
+    tid: int
+    mount: int
+    frozen: bool
+    io: bool
+    timed: bool
+    runnable: bool
+    filesystem: str
+    comm: str
+
+
+class InotifyUse(NamedTuple):
+    instances: int
+    watches: int
 
 
 class Gain(NamedTuple):
@@ -94,6 +118,11 @@ class Probes:
             else None
         )
         self.measures_waits = self._delays is not None
+        # An iterator passes over the tasks that are outside its reader's PID namespace.
+        self._iterators = maps if os.readlink("/proc/self/ns/pid") == _HOST_PIDS else {}
+        self.sees_sleepers = "each_sleeper" in self._iterators
+        self.sees_inotify = "each_inotify_user" in self._iterators
+        self.sees_files = loaded.sees_files
         daemons = Map(maps["oom_daemons"], abi.COMM_SIZE, 1)
         for name in OOM_DAEMONS:
             daemons.insert(name.encode().ljust(abi.COMM_SIZE, b"\0"))
@@ -163,6 +192,19 @@ class Probes:
             users, loads = abi.DISK_USER.iter_unpack(keys), abi.DISK_LOAD.iter_unpack(values)
             for (id_, major, minor), load in zip(users, loads, strict=True):
                 yield id_, f"{major}:{minor}", DiskLoad(*load)
+
+    def sleepers(self) -> list[Sleeper] | None:
+        """The threads in uninterruptible sleep, or that wait for FUSE or have long for a CPU."""
+        if (link := self._iterators.get("each_sleeper")) is None:
+            return None
+        records = abi.SLEEPER.iter_unpack(iterate(link))
+        return [Sleeper._make((*each[:-2], *map(name_text, each[-2:]))) for each in records]
+
+    def inotify_users(self) -> dict[int, InotifyUse] | None:
+        if (link := self._iterators.get("each_inotify_user")) is None:
+            return None
+        records = set(abi.INOTIFY_USER.iter_unpack(iterate(link)))
+        return {user: InotifyUse(instances, watches) for user, instances, watches in records}
 
     def losses(self) -> dict[str, int]:
         counts = [count for _, values in self._losses.batches() for count in values.cast("Q")]

@@ -77,6 +77,16 @@ class Procfs:
     def comm(self, pid: int) -> str:
         return files.name_text(files.read(f"{self.directory}/{pid}/comm") or b"").strip()
 
+    def sleeps_in(self, thread: int) -> str | None:
+        """The kernel function, less the suffix that a compiler gives to a copy of it."""
+        name = files.name_text(files.read(f"{self.directory}/{thread}/wchan") or b"0")
+        return None if name == "0" else name.partition(".")[0]
+
+    def is_stopped(self, pid: int) -> bool:
+        """By a signal or a debugger."""
+        stat = files.read(f"{self.directory}/{pid}/stat") or b""
+        return stat.rpartition(b") ")[2][:1] in (b"T", b"t")
+
     def tasks(self) -> int | None:
         after_slash = (files.read(f"{self.directory}/loadavg") or b"").partition(b"/")[2]
         return files.as_number(after_slash.partition(b" ")[0])

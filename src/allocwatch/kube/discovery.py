@@ -18,7 +18,7 @@ from allocwatch.kube.local import LocalNode
 from allocwatch.kube.options import NodeOptions
 from allocwatch.kube.pod_names import PodNames
 from allocwatch.kube.problems import kubelet_problems
-from allocwatch.kube.processes import Daemon
+from allocwatch.kube.processes import Daemon, Role
 from allocwatch.model.budgets.allocatable import Kubelet, describe, parse_capacity
 from allocwatch.model.budgets.assumptions import settle
 from allocwatch.model.budgets.kubelet import Settings
@@ -122,6 +122,10 @@ class Discovery:
         """The kubelet and the runtime that it uses."""
         self._refresh()
         return self._local.daemons
+
+    def silent(self) -> Mapping[Role, float]:
+        """Since when each of them is known to have left requests unanswered."""
+        return self.remote.silent if self.remote else {}
 
     def unused_runtimes(self) -> tuple[Daemon, ...]:
         self._refresh()

@@ -3,10 +3,11 @@
 This goes to its own port, because the API server's route needs `nodes/proxy`, which allows exec.
 """
 
+import contextlib
 import ssl
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import httpx2 as httpx
@@ -16,9 +17,9 @@ from msgspec import Struct
 from allocwatch.inputs.documents import Document
 from allocwatch.kube.api import Api, reason
 from allocwatch.kube.api_state import ApiState
-from allocwatch.kube.kubelet_config import from_configz
-from allocwatch.kube.processes import Daemon
-from allocwatch.model.budgets.node import Filesystem, NodeObject, Storage
+from allocwatch.kube.kubelet_config import files_of, from_configz
+from allocwatch.kube.processes import Daemon, option
+from allocwatch.model.budgets.node import Filesystem, NodeObject, Storage, Volume
 from allocwatch.model.errors import UserError
 
 #: The kubelet itself measures volumes once a minute.
@@ -26,6 +27,7 @@ POLL_SECONDS = 45.0
 RETRY_SECONDS = 2.0
 #: The kubelet logs every handshake that we break off.
 UNVERIFIED_SECONDS = 600.0
+_CERTIFICATES = "/var/lib/kubelet/pki"
 _UNVERIFIED = (
     "The kubelet's certificate cannot be verified, so it is not asked for the pods' use of "
     "storage. Give its CA with --kubelet-ca, or set serverTLSBootstrap on the kubelet."
@@ -41,12 +43,20 @@ class _Space(Struct, rename="camel"):
 
 
 class _Reference(Struct):
-    uid: str
+    uid: str = ""
+    namespace: str = ""
+    name: str = ""
+
+
+class _VolumeStats(_Space, rename="camel"):
+    name: str = ""
+    pvc_ref: _Reference | None = None
 
 
 class _PodStats(Struct, rename={"pod": "podRef", "storage": "ephemeral-storage"}):
     pod: _Reference
     storage: _Space | None = None
+    volume: list[_VolumeStats] | None = None
 
 
 class _RuntimeStats(Struct, rename="camel"):
@@ -92,7 +102,25 @@ def parse_summary(content: bytes) -> Storage:
             for each in summary.pods or ()
             if each.storage and each.storage.used_bytes is not None
         },
+        volumes=tuple(found for each in summary.pods or () for found in _volumes(each, nodefs)),
     )
+
+
+def _volumes(stats: _PodStats, nodefs: Filesystem | None) -> Iterator[Volume]:
+    """One that is a folder on the node's disk has that disk's figures, and is left out."""
+    for each in stats.volume or ():
+        space, claim, pod = _filesystem(each), each.pvc_ref, stats.pod
+        if space and not (nodefs and space.capacity == nodefs.capacity):
+            name = claim.name if claim else f"{pod.name}/{each.name}"
+            yield Volume(pod.uid, f"{pod.namespace}/{name}", space)
+
+
+def _is_silence(error: Exception) -> bool:
+    """Its port took the connection, which rules out a firewall, and it did not even begin TLS.
+
+    A later timeout says nothing of the kubelet, which asks the API server who we are.
+    """
+    return isinstance(error, httpx.ConnectTimeout) and "handshake" in str(error)
 
 
 def _unverified(error: BaseException | None) -> bool:
@@ -109,14 +137,18 @@ class KubeletPoller:
         answers: ApiState,
         process: Callable[[], Daemon | None],
         stop: threading.Event,
+        root: Path,
     ) -> None:
-        tls = api.tls()
+        self._root = root
+        self._tls = tls = api.tls()
         if ca:
             try:
                 tls.load_verify_locations(ca)
             except OSError as error:
                 raise UserError(f"--kubelet-ca {ca} is not a PEM certificate: {error}.") from error
         self.problem: str | None = None
+        #: Since when, as wall time, it has left every request for its settings unanswered.
+        self.silent: float | None = None
         self.answered = threading.Event()
         self._client, self._ca_given = api.connect(tls), ca is not None
         self._answers, self._process, self._stop = answers, process, stop
@@ -147,7 +179,8 @@ class KubeletPoller:
     def _poll(self, node: NodeObject) -> None:
         try:
             process = self._process()
-            configz = self._get(node, "/configz")
+            self._trust_own_certificate(process)
+            configz = self._get_settings(node)
             # It is absent without the debugging handlers, and needs nodes/proxy before 1.33.
             if configz.status_code not in (403, 404, 405):
                 document = Document("/configz", configz.raise_for_status().text)
@@ -169,6 +202,23 @@ class KubeletPoller:
             # A self-signed certificate is the kubelet's default, not a fault.
             usual = _unverified(error) and not self._ca_given and not self._reached
             self.problem = None if usual else note
+
+    def _trust_own_certificate(self, process: Daemon | None) -> None:
+        """By default a kubelet makes its own, and writes it with its issuer's to this file."""
+        if process:
+            path = f"{option(process.args, '--cert-dir') or _CERTIFICATES}/kubelet.crt"
+            with contextlib.suppress(OSError, ValueError):
+                self._tls.load_verify_locations(files_of(self._root, process).find(path))
+
+    def _get_settings(self, node: NodeObject) -> httpx.Response:
+        asked = time.time()
+        try:
+            answer = self._get(node, "/configz")
+        except Exception as error:
+            self.silent = (self.silent or asked) if _is_silence(error) else None
+            raise
+        self.silent = None
+        return answer
 
     def _get(self, node: NodeObject, path: str) -> httpx.Response:
         """The certificate may be for the address or, if it is self-signed, only for the name."""

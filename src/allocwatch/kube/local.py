@@ -25,6 +25,7 @@ class LocalNode:
         self._files = Files(options.root)
         self._checked: float | None = None
         self._disks = Disks(options.root)
+        self._chosen_from: object = None
         self._image_keeper: Daemon | None = None
         self._images: Folder | None = None
         #: The kubelet and the runtime that it uses; and the other runtimes.
@@ -54,7 +55,10 @@ class LocalNode:
             if self._captured is None:
                 self.loaded = kubelet_config.from_process(process, self._files)
         settings = self.settings(better)
-        self.daemons = runtimes.in_use(found, runtime or settings.runtime)
+        if (known := (found, runtime, settings)) != self._chosen_from:
+            self._chosen_from = known
+            used = runtimes.in_use(found, runtime or settings.runtime)
+            self.daemons = runtimes.at_endpoint(used, settings.runtime_endpoint, self._socket)
         self.unused = tuple(each for each in found if each not in self.daemons)
         had_filesystem = self.filesystem is not None
         if self._live and self.kubelet_process:
@@ -70,6 +74,9 @@ class LocalNode:
     @property
     def kubelet_stopped(self) -> bool:
         return self.kubelet_process is not None and self.kubelet_process not in self.daemons
+
+    def _socket(self, containerd: Daemon) -> str:
+        return runtimes.socket(containerd, kubelet_config.files_of(self._options.root, containerd))
 
     def _find_images(self, kubelet: Daemon) -> None:
         keeper = runtimes.image_keeper(self.daemons)

@@ -11,13 +11,17 @@ from allocwatch.inputs.node_objects import ApiNode, to_node
 from allocwatch.inputs.pod_specs import ApiPod, to_pod
 from allocwatch.kube.api_state import ApiState
 from allocwatch.kube.options import NodeOptions
-from allocwatch.kube.processes import Daemon
+from allocwatch.kube.processes import Daemon, Role
 from allocwatch.model.budgets.node import NodeObject, Pod
 
 if TYPE_CHECKING:
     from allocwatch.kube.api import Api
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+#: Three requests in a row have timed out by then.
+SILENT_SECONDS = 35.0
+#: What a kubelet puts in the Node's Ready condition when its runtime has stopped answering.
+_RUNTIME_SILENT = ("pleg was last seen active", "container runtime is down")
 
 
 def connect(
@@ -50,7 +54,10 @@ class Remote:
 
         self.api, self.node = api, node
         self._stop = threading.Event()
-        self._poller = KubeletPoller(api, options.kubelet_ca, answers, process, self._stop)
+        self._runtime_silent: float | None = None
+        self._poller = KubeletPoller(
+            api, options.kubelet_ca, answers, process, self._stop, options.root
+        )
 
         def nodes_changed(nodes: dict[str, NodeObject]) -> None:
             found = next(iter(nodes.values()), None)
@@ -58,6 +65,9 @@ class Remote:
                 answers.node = found
                 self._poller.wake()
             self._no_node = found is None
+            said = " ".join(each.message for each in found.conditions) if found else ""
+            silent = any(words in said for words in _RUNTIME_SILENT)
+            self._runtime_silent = (self._runtime_silent or time.time()) if silent else None
 
         def pods_changed(pods: dict[str, Pod]) -> None:
             answers.pods = {pod.uid: pod for pod in pods.values()}
@@ -79,6 +89,16 @@ class Remote:
         found["api-events"] = event if time.monotonic() < until else None
         found["kubelet-api"] = self._poller.problem
         return {name: problem for name, problem in found.items() if problem}
+
+    @property
+    def silent(self) -> dict[Role, float]:
+        """Since when the kubelet has not answered us, and the runtime not the kubelet."""
+        found: dict[Role, float] = {}
+        if (since := self._poller.silent) and time.time() - since >= SILENT_SECONDS:
+            found["kubelet"] = since
+        if (since := self._runtime_silent) and "api-nodes" not in self.problems:
+            found["runtime"] = since
+        return found
 
     def start(self, wait: float) -> None:
         if self._threads:

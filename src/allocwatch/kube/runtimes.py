@@ -2,7 +2,7 @@
 
 import json
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from allocwatch.inputs.kubelet_settings import Files
@@ -17,7 +17,9 @@ _PROCESSES = {
 }
 
 
-class _Store(NamedTuple):
+class _Setting(NamedTuple):
+    """A path that a runtime takes from a flag, or else from its file."""
+
     flag: str
     config: str
     key: tuple[str, ...]
@@ -26,15 +28,25 @@ class _Store(NamedTuple):
 
 #: Docker comes first, since it keeps the images although containerd runs beside it.
 _STORES = {
-    "dockerd": _Store("--data-root", "/etc/docker/daemon.json", ("data-root",), "/var/lib/docker"),
-    "crio": _Store(
+    "dockerd": _Setting(
+        "--data-root", "/etc/docker/daemon.json", ("data-root",), "/var/lib/docker"
+    ),
+    "crio": _Setting(
         "--root",
         "/etc/containers/storage.conf",
         ("storage", "graphroot"),
         "/var/lib/containers/storage",
     ),
-    "containerd": _Store("--root", "/etc/containerd/config.toml", ("root",), "/var/lib/containerd"),
+    "containerd": _Setting(
+        "--root", "/etc/containerd/config.toml", ("root",), "/var/lib/containerd"
+    ),
 }
+_SOCKET = _Setting(
+    "--address",
+    "/etc/containerd/config.toml",
+    ("grpc", "address"),
+    "/run/containerd/containerd.sock",
+)
 
 
 def in_use(daemons: Sequence[Daemon], stated: str | None) -> tuple[Daemon, ...]:
@@ -53,24 +65,46 @@ def in_use(daemons: Sequence[Daemon], stated: str | None) -> tuple[Daemon, ...]:
     return tuple(each for each in daemons if each in kubelets or each in runtimes)
 
 
+def at_endpoint(
+    used: Sequence[Daemon], endpoint: str | None, socket_of: Callable[[Daemon], str]
+) -> tuple[Daemon, ...]:
+    """Talos and Bottlerocket run a second containerd, for their own services."""
+    rivals = [each for each in used if each.comm == "containerd"]
+    wanted = _plain(endpoint or _SOCKET.default)
+    others = [each for each in rivals if rivals[1:] and _plain(socket_of(each)) != wanted]
+    return tuple(each for each in used if each not in others or others == rivals)
+
+
+def _plain(address: str) -> str:
+    return address.removeprefix("unix://").removeprefix("/var")
+
+
+def socket(containerd: Daemon, files: Files) -> str:
+    return option(containerd.args, "-a") or _read(_SOCKET, containerd, files)
+
+
 def image_keeper(used: Sequence[Daemon]) -> Daemon | None:
     return next((each for comm in _STORES for each in used if each.comm == comm), None)
 
 
 def image_folder(runtime: Daemon, files: Files, embedded: bool) -> str:
     store = _STORES[runtime.comm]
-    if given := option(runtime.args, store.flag):
-        return given
     # k3s's containerd blanks its command line.
     if embedded and runtime.comm == "containerd":
-        return "/var/lib/rancher/k3s/agent/containerd"
+        return option(runtime.args, store.flag) or "/var/lib/rancher/k3s/agent/containerd"
+    return _read(store, runtime, files)
+
+
+def _read(setting: _Setting, runtime: Daemon, files: Files) -> str:
+    if given := option(runtime.args, setting.flag):
+        return given
     named = option(runtime.args, "-c", "--config", "--config-file")
-    path = named if named and runtime.comm != "crio" else store.config
+    path = named if named and runtime.comm != "crio" else setting.config
     try:
         content = text(files.find(path))
         value = json.loads(content) if runtime.comm == "dockerd" else tomllib.loads(content)
-        for key in store.key:
+        for key in setting.key:
             value = value[key]
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
-        return store.default
-    return value if value and isinstance(value, str) else store.default
+        return setting.default
+    return value if value and isinstance(value, str) else setting.default

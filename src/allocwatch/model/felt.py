@@ -12,7 +12,7 @@ from allocwatch.model.samples.sample import Positive
 from allocwatch.model.thresholds import MIN_SHARE, MOST
 
 #: The gravest first. Each has a module in judging/causes/, and a row in views/causes.py.
-Cause = Literal["memory", "disk", "cpu", "steal", "irq", "throttled", "own_memory_limit"]
+Cause = Literal["memory", "hung", "disk", "cpu", "steal", "irq", "throttled", "own_memory_limit"]
 CAUSES: tuple[Cause, ...] = get_args(Cause)
 
 Field = Literal[

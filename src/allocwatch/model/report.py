@@ -10,9 +10,11 @@ from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resourc
 from allocwatch.model.felt import Cause, Change, Slowdown, Spell
 from allocwatch.model.inside import Evidence
 from allocwatch.model.samples.cgroup_role import Qos
+from allocwatch.model.samples.conditions import Fault, Hang, TableName
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident, MemorySuspect, Suspect
 from allocwatch.model.samples.sample import Count, Outage, Source
+from allocwatch.model.thresholds import MOST
 
 Verdict = Literal["ok", "borrowing", "harm", "unknown"]
 Until = Literal["eviction", "kubepods_limit", "machine"]
@@ -59,6 +61,8 @@ class MemoryClaim(Claim, frozen=True, kw_only=True):
     kernel: int | None = None
     #: The part of `anon` that is files in memory, or shared.
     tmpfs: int | None = None
+    #: In swap or zram alone, and so in none of the figures above.
+    swap: int | None = None
     #: What each of a pod's containers holds that cannot be reclaimed.
     containers: dict[str, int] = {}
     #: Bytes gained over the window, or over as much of it as was seen.
@@ -79,6 +83,8 @@ class Stalls(Struct, frozen=True, kw_only=True, rename={"own_threads": "self"}):
     memory: float | None = None
     own_memory_limit: float | None = None
     disk: float | None = None
+    #: Stuck in the kernel, as on a mount that does not answer.
+    hung: float | None = None
 
 
 class Consumer(ConsumerId, frozen=True, kw_only=True, rename={"storage": "ephemeral-storage"}):
@@ -90,6 +96,7 @@ class Consumer(ConsumerId, frozen=True, kw_only=True, rename={"storage": "epheme
     storage: Claim = Claim()
     pid: Claim = Claim()
     stalls: Stalls = Stalls()
+    hangs: tuple[Hang, ...] = ()
     #: None if it lost next to nothing, or that is not measured.
     slowdown: Slowdown | None = None
 
@@ -243,12 +250,49 @@ class Harm(Struct, frozen=True, kw_only=True):
     #: The largest first. They need not be to blame: a pod within its request can be one.
     contributors: tuple[Contributor, ...] = ()
     #: For `disk` the device. For `memory` the limit: node, kubepods, kube or system.
+    #: For `hung` the mount or the kernel function, and `hang` has more.
     at: str | None = None
+    hang: Hang | None = None
     #: How many times slower the victim ran then.
     factor: float | None = None
     #: Seconds of the harm that no earlier report has counted.
     seconds: float | None = None
     changes: tuple[Change, ...] = ()
+
+
+class Holder(ConsumerId, frozen=True, kw_only=True):
+    amount: int
+
+
+class TableShortage(Struct, frozen=True, kw_only=True):
+    """Something that is counted against a limit is about to run out, or has."""
+
+    resource: TableName
+    #: Which one, where there are several: a user, a pod or a volume.
+    at: str | None = None
+    used: int
+    limit: int
+    #: The largest first. To hold some is no blame.
+    holders: tuple[Holder, ...] = ()
+
+    @property
+    def key(self) -> tuple[TableName, str | None]:
+        return self.resource, self.at
+
+    @property
+    def ratio(self) -> float:
+        return self.used / self.limit
+
+    @property
+    def main_holder(self) -> Holder | None:
+        """The pod or daemon that has most of what is used."""
+        named = (each for each in self.holders if each.kind in ("pod", "daemon"))
+        return next((each for each in named if each.amount > MOST * self.used), None)
+
+    def concerns(self, who: ConsumerId) -> bool:
+        """A volume, or one pod's limit of PIDs, runs out for its holder alone."""
+        shared = self.at is None or self.resource.startswith("inotify") or self.at == who.slice
+        return shared or any(each.key == who.key for each in self.holders)
 
 
 class Report(Struct, frozen=True, kw_only=True):
@@ -267,6 +311,9 @@ class Report(Struct, frozen=True, kw_only=True):
     #: On the culprits and suspects above.
     evidence: tuple[Evidence, ...] = ()
     outages: tuple[Outage, ...] = ()
+    #: The fullest first.
+    shortages: tuple[TableShortage, ...] = ()
+    faults: tuple[Fault, ...] = ()
     machine: MachineReport = MachineReport()
     findings: tuple[Finding, ...] | None = None
     losses: dict[str, int] = {}

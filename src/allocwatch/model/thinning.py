@@ -247,6 +247,8 @@ def _situation(report: Report) -> object:
         near and (near.suspect and near.suspect.group,),
         {(h.victim.key, h.cause, h.since, h.culprit and h.culprit.group) for h in report.harms},
         {(each.role, each.state) for each in report.outages},
+        {each.key for each in report.shortages},
+        {(each.kind, each.at) for each in report.faults},
         None if report.findings is None else {finding.id for finding in report.findings},
         (node.allocatable, node.kube_reserved, node.system_reserved, node.reserved),
         (set(report.missing), set(report.problems)),

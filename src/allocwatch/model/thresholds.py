@@ -34,6 +34,8 @@ PAST_SECONDS = 3600
 TREND_SECONDS, TREND_PARTS, HORIZON_SECONDS = 45, 3, 600
 #: Pods that start together keep the runtime busy, and take memory steadily, for up to so long.
 STARTING_SECONDS = 120
+#: A thread that is stuck for this long has hung. A snapshot freezes a filesystem for less.
+HUNG_SECONDS = 5
 #: The collector reports a kill up to this long after it.
 KILL_LAG_SECONDS = 2
 

@@ -10,8 +10,13 @@ from allocwatch.model.samples.incident import MemorySuspect
 from allocwatch.model.samples.sample import Outage
 from allocwatch.views import changes
 from allocwatch.views.causes import WORDS
+from allocwatch.views.conditions import for_hang
 from allocwatch.views.names import title, workload_title
 
+FOR_MEMORY_NODE = (
+    "the task that asked was confined to that NUMA node. See who fills it with `numastat -m` and "
+    "`numastat -p`, and check the kubelet's reservedMemory."
+)
 _FOR_KERNEL = "no unit or pod holds this: look at the kernel's threads, and at `slabtop`."
 
 
@@ -33,6 +38,8 @@ def for_memory(suspect: Culprit | MemorySuspect | None, evidence: Evidence | Non
 
 
 def for_harm(harm: Harm) -> str:
+    if harm.hang:
+        return for_hang(harm.hang)
     return changes.in_words(harm.changes) or for_cause(harm.cause, harm.culprit)
 
 
@@ -51,5 +58,9 @@ def for_storage(who: ConsumerId) -> str:
 def for_outage(outage: Outage) -> str:
     unit = outage.name if outage.name.endswith(".service") and outage.name.isprintable() else ""
     log = f"`journalctl -u {shlex.quote(unit)}`" if unit else f"the {outage.role}'s log"
+    if outage.sign == "stopped":
+        return "find out who stopped it, and then send it SIGCONT, thaw its unit, or restart it."
+    if outage.state == "hung":
+        return f"read {log} on the node, look for a hung mount, and then restart it."
     planned = "if nobody meant to restart it, " if outage.state == "restarted" else ""
     return f"{planned}read {log} on the node for why it stopped."

@@ -56,6 +56,14 @@ WORDS: dict[Cause, Words] = {
             "": " at the {} slice's limit",
         },
     ),
+    "hung": Words(
+        slowed="hung",
+        verbs=("hangs", "hung"),
+        loses="in the kernel",
+        label="hung",
+        advice="check the volume or server behind that mount, and read `dmesg` on the node.",
+        places={"": " on {}"},
+    ),
     "disk": Words(
         slowed="waiting for disk",
         verbs=("stalls", "stalled"),

@@ -8,6 +8,7 @@ from allocwatch.model.summary.digest import Happening
 from allocwatch.views import advice as advice_for
 from allocwatch.views import changes
 from allocwatch.views.causes import WORDS
+from allocwatch.views.conditions import fault_in_brief, shortage_in_brief
 from allocwatch.views.names import marked, title
 from allocwatch.views.slowdowns import times_slower
 from allocwatch.views.text import plain, size
@@ -40,8 +41,19 @@ def _what(what: Happening) -> str:
     if what.kind == "memory":
         how = "was nearly used up" if what.cause == "low" else "was running out"
         return f"memory {how} for {lasted}, down to {size(what.left)}"
+    if what.kind in ("fault", "shortage"):
+        return _condition(what)
+    if what.cause == "hung":
+        return f"{victim} was hung{WORDS['hung'].place(what.at)} for {lasted}"
     slower = f"ran up to {times_slower(what.factor)}" if what.factor else "was held up"
     return f"{victim} {slower} for {lasted}, {label(what.cause)}"
+
+
+def _condition(what: Happening) -> str:
+    if what.kind == "fault":
+        return f"the kernel logged {fault_in_brief(what.cause, what.at)}"
+    holder = title(what.holder) if what.holder else None
+    return shortage_in_brief(what.cause, what.at, what.used or 0, holder)
 
 
 def advice(what: Happening, figures: Iterable[Change] | None = None) -> str:
@@ -49,6 +61,8 @@ def advice(what: Happening, figures: Iterable[Change] | None = None) -> str:
         return " Also ".join(told)
     if what.kind == "outage":
         return plain(f"read the {what.at}'s log on the node for why it stopped.")
+    if what.kind in ("fault", "shortage"):
+        return "run `allocwatch report` for that time, which says what to do."
     if what.own_limit and what.victim:
         return advice_for.for_own_limit(what.victim)
     if what.cause == "eviction" and not what.culprit:

@@ -65,6 +65,7 @@ def _kill_as_seen(incident: Incident, namespace: str) -> Incident:
         kind=incident.kind,
         time=incident.time,
         scope=incident.scope,
+        memory_nodes=incident.memory_nodes,
         # A QoS tier's path has no name in it.
         cgroup=incident.cgroup if incident.scope == "qos" else None,
         approximate=incident.approximate,
@@ -82,6 +83,7 @@ def _harm_as_seen(harm: Harm, namespace: str) -> Harm:
         victim=victim if victim.namespace == namespace else ConsumerId(**_stranger(victim)),
         cause=harm.cause,
         at=harm.at,
+        hang=harm.hang if victim.namespace == namespace else None,
         stalled=harm.stalled,
         factor=harm.factor,
         lull=harm.lull,

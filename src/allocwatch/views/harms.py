@@ -7,6 +7,7 @@ from allocwatch.model.report import DiskReport, Harm
 from allocwatch.model.samples.sample import Outage
 from allocwatch.model.summary.happenings import subject
 from allocwatch.views.causes import WORDS
+from allocwatch.views.conditions import describe_hang
 from allocwatch.views.names import accused, by_workload, everyone, listed, marked, title
 from allocwatch.views.slowdowns import times_slower
 from allocwatch.views.text import plain, size
@@ -47,6 +48,9 @@ def describe_harm(
         text += f" {'ran' if past else 'runs'} {slower}: it"
     text += f" {words.verbs[past]} {per_second(harm.stalled)} {words.loses}{words.place(harm.at)}"
     text += _blame(harm, disk, public)
+    if harm.hang:
+        # How much slower a thread that has stopped is says nothing.
+        text = f"{title(harm.victim)} {describe_hang(harm.hang, past, length, public)}"
     if hurt := everyone(each.victim for each in others if each.victim.key != harm.victim.key):
         text += f" Also hurt: {hurt}."
     return text
@@ -91,6 +95,11 @@ def describe_outage(outage: Outage, now: float, past: bool = False) -> str:
     lasted = duration(max(0, now - outage.since))
     if outage.state == "down":
         return f"{who} {'was' if past else 'has been'} down for {lasted}."
+    if outage.state == "hung":
+        sign = (
+            "its process was stopped or frozen" if outage.sign == "stopped" else "it gave no answer"
+        )
+        return f"{who} {'was' if past else 'has been'} hung for {lasted}: {sign}."
     if outage.state == "restarting":
         starts = f": seen to start {outage.starts} times in" if outage.starts > 1 else ", for"
         return f"{who} {'was' if past else 'is'} restarting again and again{starts} {lasted}."

@@ -83,7 +83,7 @@ def headline(story: Story, brief: bool = False) -> str:
     """`brief` leaves the processes out."""
     alike: dict[object, list[Incident]] = {}
     for each in story.incidents:
-        alike.setdefault((each.kind, each.scope), []).append(each)
+        alike.setdefault((each.kind, each.scope, each.memory_nodes), []).append(each)
     return ". ".join(_happened(Story(tuple(group)), brief) for group in alike.values())
 
 
@@ -104,6 +104,9 @@ def _happened(story: Story, brief: bool) -> str:
         return f"OOM kill in {victims}"
     span = duration(story.incidents[-1].time - first.time)
     again = f", {count:,} times in {span}" if count > 1 else ""
+    if first.memory_nodes:
+        nodes = plain(first.memory_nodes)
+        return f"OOM on NUMA node {nodes} alone, not the whole machine{again}: killed {victims}"
     return f"OOM at {_LIMITS[first.scope]}{again}: killed {victims}"
 
 
@@ -170,6 +173,8 @@ def facts(story: Story) -> Iterator[str]:
 def todo(story: Story, suspect: MemorySuspect | None, evidence: Evidence | None) -> list[str]:
     first = story.first
     victim = next((each.who for each in story.victims if each.who), None)
+    if first.memory_nodes:
+        return [f"Do: {advice.FOR_MEMORY_NODE}"]
     if suspect or first.shared:
         return advice.for_memory(suspect, evidence)
     if victim and _at_own_limit(first):

@@ -7,7 +7,9 @@ from typing import cast
 from allocwatch.model.budgets.node import Resource
 from allocwatch.model.summary.node_state import VERDICTS, Kill, NodeState, Slowed
 from allocwatch.views.columns import columns
+from allocwatch.views.conditions import fault_in_brief, shortage_in_brief
 from allocwatch.views.harms import per_second
+from allocwatch.views.names import listed
 from allocwatch.views.slowdowns import times_slower
 from allocwatch.views.text import UNKNOWN, amount, size
 from allocwatch.views.times import duration
@@ -44,7 +46,9 @@ def _trouble(state: NodeState) -> Iterator[str]:
         harm, more = state.harms[0], len({each.victim for each in state.harms}) - 1
         told = (
             f"{harm.victim} runs {times_slower(harm.factor)}, {harm.how}"
-            if harm.factor
+            if harm.factor and harm.cause != "hung"
+            else f"{harm.victim} is {harm.how}"
+            if harm.how
             else f"{harm.victim} loses {per_second(harm.stalled)} ({harm.cause})"
         )
         yield (
@@ -58,9 +62,19 @@ def _trouble(state: NodeState) -> Iterator[str]:
         left = state.seconds_left
         told = "memory is low" if left is None else f"memory lasts {duration(left)} more"
         yield told + f", suspect {state.memory_suspect}" * bool(state.memory_suspect)
+    yield from _conditions(state)
     if state.verdict == "slowed" and state.slowdowns:
         more = sum(not each.own_limit for each in state.slowdowns[1:])
         yield _slowed(state.slowdowns[0]) + f" ({more} more slowed)" * bool(more)
+
+
+def _conditions(state: NodeState) -> Iterator[str]:
+    if faults := [fault_in_brief(each.kind, each.at) for each in state.faults]:
+        yield f"the kernel logged {listed(faults)}"
+    for each in state.shortages[:1]:
+        more = len(state.shortages) - 1
+        told = shortage_in_brief(each.resource, each.at, each.ratio, each.holder)
+        yield told + f" ({more} more short)" * bool(more)
 
 
 def _asides(state: NodeState) -> Iterator[str]:

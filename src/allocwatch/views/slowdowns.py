@@ -29,6 +29,9 @@ def _holder(spell: Spell, who: Behind) -> str:
 def predicate(spell: Spell, past: bool = True) -> str:
     """Such as "ran 1.9 times slower for 30 s, waiting for a CPU behind batch/cruncher"."""
     slowdown = spell.slowdown
+    if slowdown.cause == "hung":
+        verb = "was" if past or spell.lull else "has been"
+        return f"{verb} {how(slowdown)} for {duration(spell.length)}"
     slower = times_slower(slowdown.factor, slowdown.saturated)
     verb = "ran" if past or spell.lull else "has run"
     text = f"{verb} {slower} for {duration(spell.length)}, {how(slowdown)}"

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.report import Consumer, MachineReport, Report, Share
+from allocwatch.model.samples.conditions import by_part
 from allocwatch.model.summary.happenings import beside_harms, spell_subject
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import POOLS, Pool, pool_of, worth_showing
 from allocwatch.views import advice, incidents, slowdowns
+from allocwatch.views.conditions import describe_faults, describe_shortage, for_fault, for_shortage
 from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.incidents import HEADROOMS
 from allocwatch.views.names import by_workload, everyone, listed, marked, title
@@ -28,12 +30,14 @@ def pool_share(report: Report, pool: Pool, resource: Resource) -> Share:
 
 
 def verdict(report: Report) -> str:
-    """The gravest first: outages, kills, harms, memory that runs out, slowdowns and overruns."""
+    """The gravest first: outages, kills, harms, faults, what runs out, slowdowns and overruns."""
     trouble = [
         *(describe_outage(outage, report.time) for outage in report.outages),
         *_kills(report),
         *_harms(report),
+        *map(describe_faults, by_part(report.faults)[:_MAX_HARMS]),
         *describe_memory(report.machine),
+        *_shortages(report),
         *_slowdowns(report),
     ]
     # Beside any trouble, "only borrowed" would read as an all-clear, and a burst as a cause.
@@ -43,7 +47,7 @@ def verdict(report: Report) -> str:
 
 
 def troubles(report: Report) -> list[tuple[float, str, str]]:
-    """Each outage and harm, and the worst slowdown: since when, what it is, and what to do."""
+    """Each trouble that goes on, but only the worst slowdown: since when, what, and what to do."""
     found = [
         (each.since, describe_outage(each, report.time), advice.for_outage(each))
         for each in report.outages
@@ -51,6 +55,8 @@ def troubles(report: Report) -> list[tuple[float, str, str]]:
     for harms in together(report.harms):
         told = describe_harm(harms, report.machine.disks.get(harms[0].at or ""))
         found.append((min(each.since for each in harms), told, advice.for_harm(harms[0])))
+    found += [(e[0].time, describe_faults(e), for_fault(e[0])) for e in by_part(report.faults)]
+    found += [(report.time, describe_shortage(e), for_shortage(e)) for e in report.shortages]
     for spell in beside_harms(report)[:1]:
         found.append(
             (spell.start, slowdowns.describe_spells([spell], False), slowdowns.what_to_do(spell))
@@ -91,6 +97,12 @@ def _slowdowns(report: Report) -> Iterator[str]:
         yield slowdowns.describe_spells(alike, past=False)
         if rest := everyone(each.who for each in spells if each not in alike):
             yield f"Slowed in other ways: {rest}."
+
+
+def _shortages(report: Report) -> Iterator[str]:
+    yield from map(describe_shortage, report.shortages[:_MAX_HARMS])
+    if rest := listed(list(dict.fromkeys(e.resource for e in report.shortages[_MAX_HARMS:]))):
+        yield f"Also running out: {rest}."
 
 
 def describe_memory(machine: MachineReport) -> Iterator[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from allocwatch.model.felt import CAUSES, Spell
 from allocwatch.model.inside import Evidence, evidence_of
+from allocwatch.model.samples.conditions import by_part
 from allocwatch.model.summary.happenings import overlapping, subject
 from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour
 from allocwatch.model.summary.lost_time_tally import MIN_SECONDS
@@ -11,8 +12,9 @@ from allocwatch.model.summary.stories import stories
 from allocwatch.model.thresholds import STARVED_AFTER
 from allocwatch.views import advice, changes, incidents, slowdowns
 from allocwatch.views.causes import WORDS
+from allocwatch.views.conditions import describe_faults, describe_shortage, for_fault, for_shortage
 from allocwatch.views.evidence import inside
-from allocwatch.views.harms import describe_harm, per_second
+from allocwatch.views.harms import describe_harm, describe_outage, per_second
 from allocwatch.views.names import listed, title, workload_title
 from allocwatch.views.text import cores, plain
 from allocwatch.views.times import between, duration, moment, same_day
@@ -33,8 +35,12 @@ _BLIND: dict[Blind, str] = {
     "disk": "disk stalls",
     "steal": "the hypervisor",
     "hung": "waits that had not ended, as on a hung volume",
-    "memory.high": "swap and memory.high",
+    "cpu-queue": "a wait for a CPU that had not ended",
+    "memory.high": "stalls above memory.high",
+    "swap": "the time that it took to read its memory back from swap",
     "shortages": "the kernel's shared tables",
+    "volumes": "how full its volumes were",
+    "faults": "the kernel's log",
 }
 
 
@@ -48,6 +54,7 @@ def render(found: LostTime) -> str:
         *_slowdowns(found),
         *_harms(found),
         *_hurt(found),
+        *_node_troubles(found),
         *_own_doing(found),
         *_figures(found),
         *_unmeasured(found),
@@ -67,13 +74,14 @@ def verdict(found: LostTime) -> str:
         *(["it was evicted"] if "eviction" in kinds else []),
         *(f"it {slowdowns.predicate(spell)}" for spell in _costliest(found)[:1] if not kinds),
     ]
-    harms = " and ".join(dict.fromkeys(WORDS[harm.cause].label for harm in found.harms))
+    labels = dict.fromkeys(WORDS[harm.cause].label for harm in found.harms)
+    harms = " and ".join(each for each in labels if f"it was {each} " not in " ".join(reasons))
     sentences = [f"{', and '.join(reasons)}."] if reasons else []
     if harms:
         sentences.append(f"{'It' if reasons else 'it'} was {harms}.")
     if not (did := _deeds(found)):
         return " ".join(sentences) or _little(found)
-    if kinds or harms:
+    if kinds or labels:
         return " ".join([*sentences, f"It {did}."])
     return f"it {did}. For its own part, {' '.join(sentences) or _little(found)}"
 
@@ -99,6 +107,10 @@ def _little(found: LostTime) -> str:
     if found.outcome == "delayed":
         slower, how = slowdowns.times_slower(found.slowdown.factor), slowdowns.how(found.slowdown)
         return f"it ran {slower} on average, {how}, and lost {duration(found.lost_seconds)} in all."
+    if found.outcome == "node-trouble":
+        kinds = {"an outage": found.outages, "a shortage": found.shortages, "a fault": found.faults}
+        had = " and ".join(name for name, some in kinds.items() if some)
+        return f"it lost no time that was measured, but the node had {had}."
     if found.outcome == "nothing":
         return "nothing on this node held it up."
     if large := [_STALLS[name] for name, loss in found.lost.items() if loss and loss.large]:
@@ -154,7 +166,8 @@ def _harms(found: LostTime) -> Iterator[str]:
     for harms in sorted(groups[:_MAX_TOLD], key=lambda group: group[0].start):
         worst = harms[0]
         told = describe_harm(harms, worst.disk, past=True)
-        yield f"{_when(found, worst.start)} For {duration(worst.length)}; at its worst, {told}"
+        lead = f"For {duration(worst.length)}{',' if worst.hang else '; at its worst,'}"
+        yield f"{_when(found, worst.start)} {lead} {told}"
         if again := sum(harm.victim.key == worst.victim.key for harm in harms[1:]):
             yield f"  Other times that this happened: {again}."
         end = worst.start + worst.length
@@ -171,6 +184,19 @@ def _hurt(found: LostTime) -> Iterator[str]:
         yield f"{_when(found, each.time)} {workload_title(each, each.pods)} {_suffered(each)}."
     if more := len(found.hurt[_MAX_LISTED:]):
         yield f"Others that it hurt: {more}."
+
+
+def _node_troubles(found: LostTime) -> Iterator[str]:
+    told = [
+        *((e.since, describe_outage(e, e.end, True), advice.for_outage(e)) for e in found.outages),
+        *((e[0].time, describe_faults(e), for_fault(e[0])) for e in by_part(found.faults)),
+        *((e.start, describe_shortage(e, past=True), for_shortage(e)) for e in found.shortages),
+    ]
+    for time, text, todo in sorted(told[:_MAX_LISTED]):
+        yield f"{_when(found, time)} {text}"
+        yield f"  Do: {todo}"
+    if more := len(told[_MAX_LISTED:]):
+        yield f"Other troubles of the node: {more}."
 
 
 def _own_evidence(found: LostTime) -> list[Evidence]:
@@ -243,7 +269,10 @@ def _unmeasured(found: LostTime) -> Iterator[str]:
     if found.unseen:
         unseen = duration(found.unseen)
         yield f"For {unseen} of that time it did not run, or the agent did not measure."
-    blind = [*map(_BLIND.__getitem__, found.unmeasured), "the network, CPU caches and GPUs"]
+    blind = [
+        *map(_BLIND.__getitem__, found.unmeasured),
+        "asynchronous I/O, the network, CPU caches and GPUs",
+    ]
     yield f"Not measured: {'; '.join(blind)}."
 
 

@@ -36,6 +36,7 @@ def key(id_):
 @pytest.fixture
 def hierarchy():
     found = mock.Mock(whole=True, v2=True, v1_controller=None)
+    found.is_above_high.return_value = False
     found.walk.return_value = [
         (ROOT, "/"),
         (KUBEPODS, "/kubepods"),
@@ -181,6 +182,7 @@ def test_a_kill_counter_that_cannot_be_read_invents_no_kills(tree, consumers, co
 def probes():
     found = mock.Mock(kprobe=True, measures_waits=True)
     found.run_time_ns.return_value = 0
+    found.sleepers.return_value = []
     found.events.return_value = ([], [])
     found.losses.return_value = dict.fromkeys(abi.LOSSES, 0)
     found.delays.return_value = found.stalls.return_value = found.disk_loads.return_value = []

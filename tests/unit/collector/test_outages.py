@@ -14,18 +14,28 @@ from allocwatch.model.samples.naming import Namer
 UP = (2, 100)
 
 
-def follow(steps, path="/system.slice/kubelet.service", role="kubelet", discovered=True):
+def follow(
+    steps,
+    path="/system.slice/kubelet.service",
+    role="kubelet",
+    discovered=True,
+    stopped=(),
+    silent=None,
+):
     hierarchy = mock.Mock()
     hierarchy.walk.return_value = []
     tree, consumers = Tree(hierarchy), Consumers(Namer(NodeInfo(), {}, frozenset([path])))
-    outages = Outages(tree, mock.Mock(comm=lambda pid: "shim" if pid == 7 else role))
+    hierarchy.is_frozen.return_value = False
+    procfs = mock.Mock(comm=lambda pid: "shim" if pid == 7 else role)
+    outages = Outages(tree, procfs)
     for number, (cgroup, pid) in enumerate(steps):
         hierarchy.walk.return_value = [(1, "/"), *([(cgroup, path)] if cgroup else [])]
         hierarchy.processes.return_value = [7, *([pid] if pid else [])]
+        procfs.is_stopped.return_value = number in stopped
         tree.rescan()
         seen = pid and (discovered or not number)
         daemons = [Daemon(role, pid, role, 1, path, ())] if seen else []
-        yield next(iter(outages.read(consumers, daemons, 1000 + 10 * number)), None)
+        yield next(iter(outages.read(consumers, daemons, 1000 + 10 * number, silent)), None)
 
 
 def states(steps, **options):
@@ -62,3 +72,15 @@ def test_a_runtime_is_down_although_its_shims_keep_its_cgroup_and_is_seen_back_a
 def test_the_roles_on_talos(role):
     *_, last = follow([UP, (None, None)], path=f"/podruntime/{role}", role=role)
     assert last.role == role
+
+
+def test_a_stopped_process_is_hung_unless_it_is_for_a_moment():
+    assert states([UP] * 4, stopped={1}) == [None] * 4
+    *_, hung, back = follow([UP] * 5, stopped={1, 2, 3})
+    assert (hung.state, hung.sign, hung.since, back) == ("hung", "stopped", 1010, None)
+
+
+def test_only_one_that_runs_and_was_the_one_asked_is_hung_by_its_silence():
+    steps = [UP, (None, None), *[(3, 101)] * 9]
+    found = states(steps, silent={"kubelet": 990})
+    assert found == ["hung", "down", *["restarted"] * 4, *[None] * 5]

@@ -143,3 +143,39 @@ def test_the_summary_tells_of_an_image_disk_that_was_not_found():
     summary["node"]["runtime"]["imageFs"] = {"capacityBytes": 9, "availableBytes": 1}
     two = parse_summary(json.dumps(summary)).filesystem
     assert fresh_or_told(Filesystem(5, 3, 2), two) == Filesystem(5, 3, 2, images=Space(9, 8, 1))
+
+
+@pytest.mark.parametrize(
+    ("own", "kubelets", "endpoint"),
+    [
+        ("--address /system/run/containerd/containerd.sock --root /system/lib", "", ""),
+        ("--config /etc/host.toml", "", "unix:///var/run/containerd/containerd.sock"),
+        ("", "-a /run/k8s/containerd.sock", "unix:///run/k8s/containerd.sock"),
+    ],
+    ids=["Talos", "Bottlerocket", "another endpoint"],
+)
+def test_of_two_containerds_the_one_at_the_endpoint_is_in_use(folder, own, kubelets, endpoint):
+    folder.kubelet(f"--container-runtime-endpoint={endpoint}")
+    folder.write("etc/host.toml", '[grpc]\naddress = "/run/host-containerd/containerd.sock"')
+    for pid, name, flags in ((20, "host-containerd", own), (21, "containerd", kubelets)):
+        folder.process(pid, ["containerd", *flags.split()], f"/system.slice/{name}.service")
+        folder.cgroup(f"/system.slice/{name}.service")
+    assert critical(folder) - {"kubelet"} == {"containerd"}
+    assert runtimes.image_keeper(Discovery(NodeOptions(root=folder.root)).daemons()).pid == 21
+
+
+def test_a_volume_with_a_filesystem_of_its_own_is_read_from_the_summary():
+    def space(size, **more):
+        return {"capacityBytes": size, "availableBytes": 10, "usedBytes": size - 10, **more}
+
+    volumes = [
+        space(100, name="data", pvcRef={"name": "data-db-0"}, inodes=50, inodesFree=0),
+        space(200, name="shm"),
+        space(900, name="scratch"),
+    ]
+    pod = {"podRef": {"uid": "u", "namespace": "shop", "name": "db-0"}, "volume": volumes}
+    found = parse_summary(json.dumps({"node": {"fs": space(900)}, "pods": [pod]})).volumes
+    assert [(each.pod, each.name, each.space.inodes_free) for each in found] == [
+        ("u", "shop/data-db-0", 0),
+        ("u", "shop/db-0/shm", None),
+    ]

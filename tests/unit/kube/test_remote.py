@@ -1,4 +1,5 @@
 import json
+import socket
 import threading
 
 import httpx2 as httpx
@@ -261,3 +262,52 @@ def test_a_signal_of_a_newer_kubelet_costs_no_other_setting(cluster, until):
     found = cluster.start()
     until(lambda: found.node().eviction.memory == GI)
     assert "swap.available is not known" in found.node().notes[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "path"), [((), "var/lib/kubelet/pki"), (("--cert-dir=/etc/pki",), "etc/pki")]
+)
+def test_a_self_signed_kubelet_is_verified_by_its_own_file(
+    cluster, folder, certificates, self_signed_kubelet, until, flags, path
+):
+    folder.kubelet(*flags)
+    folder.write(f"{path}/kubelet.crt", certificates.self_signed[0].read_text())
+    found = cluster.start()
+    until(lambda: found.storage().pods == {})
+
+
+def test_another_certificate_than_the_kubelets_own_gets_no_request(
+    cluster, folder, certificates, self_signed_kubelet, until
+):
+    folder.kubelet()
+    folder.write("var/lib/kubelet/pki/kubelet.crt", certificates.cluster[0].read_text())
+    found = cluster.start()
+    until(lambda: "cannot be verified" in found.storage().note)
+    assert self_signed_kubelet.requests == []
+
+
+def test_a_kubelet_that_takes_connections_and_says_nothing_is_silent(cluster, until, monkeypatch):
+    monkeypatch.setattr("allocwatch.kube.api.TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr("allocwatch.kube.remote.SILENT_SECONDS", 0)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        cluster.api.objects["nodes"] = [cluster.node(port=listener.getsockname()[1])]
+        found = cluster.start()
+        until(lambda: "kubelet" in found.silent())
+    # One that refuses the connection is down, which its process shows.
+    until(lambda: not found.silent())
+
+
+@pytest.mark.parametrize(
+    ("message", "silent"),
+    [
+        ("PLEG is not healthy: pleg was last seen active 3m5s ago; threshold is 3m0s", True),
+        ("container runtime is down", True),
+        ("PLEG is not healthy: pleg has yet to be successful", False),
+    ],
+)
+def test_the_kubelet_tells_of_a_runtime_that_does_not_answer(cluster, until, message, silent):
+    (node,) = cluster.api.objects["nodes"]
+    node["status"]["conditions"] = [{"type": "Ready", "status": "False", "message": message}]
+    found = cluster.start()
+    until(found.node_object)
+    until(lambda: ("runtime" in found.silent()) == silent)

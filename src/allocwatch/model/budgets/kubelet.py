@@ -57,6 +57,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     hugepage_aware_eviction: bool | None = None
     #: "containerd", "cri-o" or "docker", where the settings tell.
     runtime: str | None = None
+    runtime_endpoint: str | None = None
     ignore_eviction: bool = False
     enforce: tuple[str, ...] = ("pods",)
     #: As they are written in the settings; see `on_disk`.
@@ -194,6 +195,7 @@ def settings_from(config: Mapping[str, Any]) -> Settings:
         soft_memory_eviction=threshold("", soft.get("memory.available"), None) != 0,
         hugepage_aware_eviction=None if gate is None else _is_on(gate),
         runtime=_runtime(fields),
+        runtime_endpoint=fields.container_runtime_endpoint or None,
         ignore_eviction=fields.ignore_eviction,
         enforce=_enforced(fields.enforce_node_allocatable),
         kube_reserved_cgroup=fields.kube_reserved_cgroup or None,

@@ -217,10 +217,21 @@ class Filesystem(Space, frozen=True, omit_defaults=True):
         return replace(self, images=Space(*figures))
 
 
+class Volume(Struct, frozen=True):
+    """A pod's volume that has a filesystem of its own."""
+
+    #: The pod's UID.
+    pod: str
+    #: Its claim as "namespace/name", or else the pod and its name for it.
+    name: str
+    space: Space
+
+
 class Storage(Struct, frozen=True, kw_only=True):
     filesystem: Filesystem | None = None
     #: Ephemeral storage in use by pod UID, from the kubelet's summary.
     pods: dict[str, int] | None = None
+    volumes: tuple[Volume, ...] = ()
     #: Why `pods` is None, and which option supplies it.
     note: str | None = None
 

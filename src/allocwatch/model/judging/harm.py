@@ -51,7 +51,7 @@ class Harms:
             own = each.own + sum(loss.rate for cause, loss in losses if cause not in HARM_CAUSES)
             for cause in each.losses:
                 if (is_owed := RULES[cause].owed) and is_owed(case := each.case(cause)):
-                    yield (key, cause), (own, case)
+                    yield (key, cause), (0 if RULES[cause].stops else own, case)
 
 
 def _harm(cause: Cause, case: Case, course: Course, evidence: Evidence) -> Harm:
@@ -65,6 +65,9 @@ def _harm(cause: Cause, case: Case, course: Course, evidence: Evidence) -> Harm:
         culprit=culprit,
         contributors=evidence.contributors(),
         at=case.loss.at,
+        hang=next((each for each in case.victim.hangs if each.at == case.loss.at), None)
+        if RULES[cause].stops
+        else None,
         factor=case.factor,
         seconds=round(course.fresh, 6),
         changes=tuple(RULES[cause].changes(case, culprit)) if culprit else (),

@@ -111,8 +111,8 @@ class Explainer:
         killed = {who.group for victim in incident.victims if (who := victim.who)}
         self._stories = {k: s for k, s in self._stories.items() if now - s.latest <= BRIEF_SECONDS}
         where = incident.scope or (limit and limit.name)
-        key = where if where in ("node", "kubepods") else incident.cgroup or frozenset(killed)
-        story = self._stories.get(key)
+        place = where if where in ("node", "kubepods") else incident.cgroup or frozenset(killed)
+        story = self._stories.get(key := (place, incident.memory_nodes))
         if story and story.suspect and suspect and suspect.group != story.suspect.group:
             # Only growth of its own shows that the next kill has a new cause.
             growers = incident.context.growers if incident.context else ()
@@ -135,6 +135,9 @@ def _under_limit(report: Report, incident: Incident) -> list[Consumer]:
 
 def _shows_the_cause(before: Report, incident: Incident) -> bool:
     """An eviction can be for disk or PIDs, and its status can come long after the pod has gone."""
+    if incident.memory_nodes:
+        # How much each has on one memory node is not measured.
+        return False
     if incident.kind != "eviction":
         return incident.kind != "oom" or incident.scope is not None
     victims = {victim.uid for victim in incident.victims}

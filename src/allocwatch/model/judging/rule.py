@@ -113,6 +113,8 @@ class Rule(NamedTuple):
     shares: Callable[[Case], Iterable[Share] | None] = _none
     #: Of the culprit's settings, or with none of the victim's own.
     changes: Callable[[Case, Culprit | None], Iterable[Change]] = _none
+    #: It stops a thread altogether, which is a harm however much the other threads get done.
+    stops: bool = False
 
 
 def is_own_side(victim: Consumer, other: Consumer) -> bool:

@@ -23,7 +23,9 @@ def follow(old: Shortage | None, report: Report, sample: Sample) -> Shortage | N
     pressed = (report.machine.memory_pressure or 0) - own_doing >= MIN_LOST
     stalled = [c for c in report.consumers if (c.stalls.memory or 0) >= MIN_LOST]
     for limit in shared_limits(sample):
-        killed = any(each.scope == limit.name for each in report.incidents)
+        killed = any(
+            each.scope == limit.name and not each.memory_nodes for each in report.incidents
+        )
         if killed or (limit.tight and (pressed or any(map(limit.covers, stalled)))):
             stalled += [c for c in report.consumers if c.stalls.memory is None]
             earlier = old.casualties & sample.consumers.keys() if old else ()

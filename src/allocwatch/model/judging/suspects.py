@@ -38,8 +38,9 @@ class _Holding(NamedTuple):
 
 
 def held_by(consumer: Consumer) -> int:
-    """Cache gives way, so only the rest can fill a limit."""
-    return (consumer.memory.anon or 0) + (consumer.memory.kernel or 0)
+    """Cache gives way, so only the rest can fill a limit. What is in swap is still held."""
+    memory = consumer.memory
+    return (memory.anon or 0) + (memory.kernel or 0) + (memory.swap or 0)
 
 
 def excess_of(consumer: Consumer, used: float, beside_pods: bool) -> float:
@@ -71,7 +72,7 @@ class Suspects:
         self._clock = clock
         held = {}
         for key, usage in sample.consumers.items():
-            held[key] = usage.memory.unreclaimable if usage.memory else 0
+            held[key] = memory.unreclaimable + (memory.swap or 0) if (memory := usage.memory) else 0
             if key not in self._workloads and usage.who.workload:
                 self._workloads[key] = usage.who.group
         for key, (at, left) in self._killed.items():

@@ -31,9 +31,10 @@ def shared_limits(sample: Sample) -> list[Limit]:
         found.append(Limit("node", SLICES, machine.memory_total, machine.memory_available))
     own = {name: each.memory for name, each in sample.slices.items() if each.memory}
     for name, memory in own.items():
-        if memory.limit:
+        # Above memory.high its tasks are all but stopped, so that is a limit too.
+        if size := min(filter(None, (memory.limit, sample.slices[name].memory_high)), default=0):
             # With no cgroup of their own, the kubelet and the runtime are in the system's.
             slices = SLICES[1:] if name == "system" and "kube" not in own else (name,)
-            room = max(0, memory.limit - memory.unreclaimable - memory.hugetlb)
-            found.append(Limit(name, slices, memory.limit, room))
+            room = max(0, size - memory.unreclaimable - memory.hugetlb)
+            found.append(Limit(name, slices, size, room))
     return sorted(found, key=lambda limit: limit.room)

@@ -9,6 +9,7 @@ from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.findings import worded
 from allocwatch.model.measuring.bursts import bursts
 from allocwatch.model.measuring.claims import attribute_by_slice, budget
+from allocwatch.model.measuring.full_tables import shortages
 from allocwatch.model.measuring.headroom import (
     eviction_margins,
     filesystem_headroom,
@@ -133,6 +134,8 @@ class _Measurement:
             consumers=tuple(consumers),
             incidents=current.incidents,
             outages=current.outages,
+            shortages=shortages(current),
+            faults=current.faults or (),
             machine=MachineReport(
                 headroom=memory_headroom(current),
                 memory_pressure=self._rate(*stall),
@@ -185,6 +188,7 @@ class _Measurement:
             qos=usage.qos,
             cpu=cpu,
             stalls=self.stalls.of(key, usage, cpu.waited, cpu.throttled),
+            hangs=usage.hangs,
             memory=MemoryClaim(
                 used=used,
                 request=requests.memory,
@@ -196,6 +200,7 @@ class _Measurement:
                 cache=memory.cache if memory else None,
                 kernel=memory.kernel if memory else None,
                 tmpfs=memory.tmpfs if memory else None,
+                swap=memory.swap if memory else None,
                 containers={name: each.held for name, each in usage.containers.items()},
             ),
             storage=self._plain(key, usage, "ephemeral-storage", requests.ephemeral_storage),

@@ -30,6 +30,7 @@ class StallReader:
     def of(self, key: str, usage: Usage, waited: float | None, throttled: float | None) -> Stalls:
         cpu, own_threads, peer = self._waits(key, usage, waited)
         memory, own_memory_limit, disk = self._blocked(key, usage)
+        hung = sum([hang.lost_us for hang in usage.hangs]) if usage.hangs else 0
         return Stalls(
             cpu=cpu,
             own_threads=own_threads,
@@ -38,6 +39,7 @@ class StallReader:
             memory=memory,
             own_memory_limit=own_memory_limit,
             disk=disk,
+            hung=hung / self._microseconds if self._current.sees_hangs else None,
         )
 
     def _waits(self, key: str, usage: Usage, waited: float | None) -> tuple[float | None, ...]:

@@ -75,6 +75,8 @@ class Incident(Struct, frozen=True, kw_only=True):
     cgroup: str | None = None
     #: The keys of the consumers under that limit; None if that is everyone, or not known.
     members: tuple[str, ...] | None = None
+    #: The memory nodes that were full, such as "1", if the task could not use the machine's others.
+    memory_nodes: str | None = None
     #: The task that asked for the memory, or the daemon that sent the kill.
     trigger: Process | None = None
     victims: tuple[Process, ...] = ()

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
+from allocwatch.model.samples.conditions import Hang, by_place
 from allocwatch.model.samples.sample import Blocked, Disk, DiskLoad, Sample, SliceReadings, Usage
 
 _MAX_HOLDERS, _MAX_HOLDERS_OF_CRITICAL = 5, 20
@@ -69,8 +70,15 @@ def _usage(usages: list[Usage]) -> Usage:
         delayed_by_others_us=others + sum([each.delayed_by_others_us for each in usages]),
         delayed_by_replicas_us={key: us for key, us in replicas.items() if key in listed},
         blocked=Blocked(**dict(sums)) if blocked else None,
+        hangs=_hangs(usages),
         containers_us=_summed([each.containers_us for each in usages]),
     )
+
+
+def _hangs(usages: list[Usage]) -> tuple[Hang, ...]:
+    """All the time that was lost, and the threads that are stuck at the end."""
+    ended = [structs.replace(hang, threads=0) for each in usages[:-1] for hang in each.hangs]
+    return by_place([*ended, *usages[-1].hangs])
 
 
 def _departed(usage: Usage) -> Usage:

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from allocwatch.model.budgets.node import Filesystem, Finding, NodeInfo, Resources
 from allocwatch.model.samples.cgroup_role import Qos
+from allocwatch.model.samples.conditions import Fault, Hang, Table
 from allocwatch.model.samples.consumer_id import ConsumerId, Slice
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.memory_kinds import MIB, MemoryByKind
@@ -109,6 +110,7 @@ class Usage(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     #: The part of that which was behind other pods of a listed pod's workload, by the listed key.
     delayed_by_replicas_us: dict[str, Count] = {}
     blocked: Blocked | None = None
+    hangs: tuple[Hang, ...] = ()
     #: For critical daemons only.
     waits: Waits | None = None
     memory: Memory | None = None
@@ -135,6 +137,7 @@ class SliceReadings(Struct, frozen=True, kw_only=True, omit_defaults=True):
     #: Cumulative time in which some task stalled on memory, and the cgroup that counted it.
     memory_stall_us: int | None = None
     memory_stall_of: str | None = None
+    memory_high: int | None = None
     pid_limit: int | None = None
     waits: Waits | None = None
     #: Since the last sample: this slice's wait, by the slice that held the CPU.
@@ -188,15 +191,17 @@ class CpuTimes(Struct, frozen=True, array_like=True):
 
 
 class Outage(Struct, frozen=True, kw_only=True):
-    """The kubelet or the runtime is not running, or has just been started again."""
+    """The kubelet or the runtime is not running, does not answer, or was just started again."""
 
     role: Literal["kubelet", "runtime"]
     name: str
     #: `restarting` is again and again, and `restarted` once, within the last half minute.
-    state: Literal["down", "restarting", "restarted"]
+    state: Literal["down", "hung", "restarting", "restarted"]
     since: float
     #: How often it was seen to start since then.
     starts: int = 0
+    #: How a hung one is known: its process is stopped, or it leaves requests unanswered.
+    sign: Literal["stopped", "silent"] | None = None
 
 
 class Machine(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -238,6 +243,11 @@ class Sample(Struct, frozen=True, kw_only=True):
     incidents: tuple[Incident, ...] = ()
     snapshots: tuple[Snapshot, ...] = ()
     outages: tuple[Outage, ...] = ()
+    #: Whether the consumers' `hangs` were looked for.
+    sees_hangs: bool = False
+    #: Those that are nearly full, and the faults that last; None if they were not looked for.
+    tables: tuple[Table, ...] | None = None
+    faults: tuple[Fault, ...] | None = None
     #: The latest audit's; None if none has run.
     findings: tuple[Finding, ...] | None = None
     #: Cumulative run time of the BPF programs, where the kernel has counted any.

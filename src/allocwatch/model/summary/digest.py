@@ -13,7 +13,7 @@ from allocwatch.model.samples.sample import Sample
 from allocwatch.model.summary.ending import Ending
 
 #: The gravest first. `memory` is a headroom that is low or falling.
-Kind = Literal["outage", "kill", "harm", "memory", "slowdown"]
+Kind = Literal["outage", "kill", "harm", "fault", "memory", "shortage", "slowdown"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 LONGEST_SECONDS = 86400
 #: What repeats within an hour of the clock is one entry.
@@ -26,6 +26,7 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
 
     kind: Kind
     #: A harm's or a slowdown's cause, an incident's kind, an outage's state, or `low` or `falling`.
+    #: A fault's kind, or a shortage's resource.
     cause: str
     start: float
     end: float
@@ -42,6 +43,9 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
     factor: float | None = None
     left: int | None = None
     grew: float | None = None
+    #: Of a shortage: the most that was in use, as a fraction, and whoever held most of that.
+    used: float | None = None
+    holder: ConsumerId | None = None
     changes: tuple[Change, ...] = ()
 
     @property
@@ -67,6 +71,8 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
             kills=self.kills + later.kills,
             pods=max(self.pods, later.pods),
             factor=max(self.factor or 0, later.factor or 0) or None,
+            used=max(self.used or 0, later.used or 0) or None,
+            holder=later.holder or self.holder,
             left=min(lefts, default=None),
             grew=max(self.grew or 0, later.grew or 0) or None,
             changes=(later.changes or self.changes)
@@ -231,6 +237,24 @@ def _happenings(report: Report) -> Iterator[Happening]:
         )
         yield _suspected(short, (near and near.suspect) or machine.memory_suspect)
     yield from _stalls(report)
+    yield from _conditions(report)
+
+
+def _conditions(report: Report) -> Iterator[Happening]:
+    now, began = report.time, round(report.time - report.interval, 3)
+    for kind, device in dict.fromkeys((each.kind, each.device) for each in report.faults):
+        yield Happening(kind="fault", cause=kind, start=began, end=now, at=device)
+    for each in report.shortages:
+        yield Happening(
+            kind="shortage",
+            cause=each.resource,
+            start=began,
+            end=now,
+            seconds=report.interval,
+            at=each.at,
+            used=round(each.ratio, 3),
+            holder=each.main_holder and each.main_holder.bare(),
+        )
 
 
 def _stalls(report: Report) -> Iterator[Happening]:

@@ -1,4 +1,4 @@
-"""What happened in a recording: a story for each outage, kill, near miss, harm and slowdown."""
+"""What happened in a recording: a story for each trouble, from an outage to a slowdown."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Literal, TypeVar, get_args
@@ -9,6 +9,7 @@ from allocwatch.model.budgets.node import RESOURCES
 from allocwatch.model.felt import CAUSES, Spell, slowed_by
 from allocwatch.model.judging.causes import HARM_CAUSES
 from allocwatch.model.report import Harm, Report
+from allocwatch.model.samples.conditions import by_part
 from allocwatch.model.summary.stories import Story, stories
 from allocwatch.model.summary.summarizer import episode_gravity, led_to
 from allocwatch.model.summary.summary import HarmSpan, NearMiss, Overrun, Summary
@@ -17,18 +18,20 @@ from allocwatch.model.thresholds import BRIEF_SECONDS, MOST
 #: The gravest first. A `shared-kill` is at a limit that many share, or of a daemon.
 Kind = Literal[
     "outage",
+    "fault",
     "shared-kill",
     "near-miss",
     "daemon-harm",
     "kill",
     "harm",
+    "shortage",
     "slowdown",
     "own-limit-slowdown",
     "restart",
     "own-limit-kill",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
-Tone = Literal["harm", "near-miss", "slowed", "over", "unknown", "ok"]
+Tone = Literal["harm", "near-miss", "shortage", "slowed", "over", "unknown", "ok"]
 T = TypeVar("T", HarmSpan, Spell)
 
 
@@ -39,6 +42,8 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True):
     start: float
     end: float
     outages: tuple[int, ...] = ()
+    faults: tuple[int, ...] = ()
+    shortages: tuple[int, ...] = ()
     incidents: tuple[int, ...] = ()
     near_misses: tuple[int, ...] = ()
     harms: tuple[int, ...] = ()
@@ -48,7 +53,7 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def hurt(self) -> bool:
-        return KINDS.index(self.kind) < KINDS.index("slowdown") and not self.near_misses
+        return KINDS.index(self.kind) < KINDS.index("shortage") and not self.near_misses
 
     @property
     def slowed(self) -> bool:
@@ -103,6 +108,7 @@ def outline(summary: Summary) -> Outline:
     holds: dict[Tone, object] = {
         "harm": any(each.hurt for each in found),
         "near-miss": any(each.near_misses for each in found),
+        "shortage": summary.shortages,
         "slowed": any(each.slowed for each in found),
         "over": gravest,
         "ok": any(budgets_known(summary)),
@@ -144,6 +150,7 @@ def _happenings(summary: Summary) -> tuple[Happening, ...]:
         for place, each in enumerate(summary.near_misses)
         if not _did_harm(each, summary.harms)
     ]
+    ranked += [((), each) for each in _conditions(summary)]
     groups = list(overlapping(summary.harms, subject))
     for story in sorted(stories(summary.incidents), key=lambda each: each.first.time):
         before = [harm for group in groups if _ended_in(group, story) for harm in group]
@@ -173,6 +180,14 @@ def _happenings(summary: Summary) -> tuple[Happening, ...]:
         ranked.append((tuple(-figure for figure in cost(spells[0])), slowed))
     ranked.sort(key=lambda each: (KINDS.index(each[1].kind), each[0], each[1].start))
     return tuple(happening for _, happening in ranked)
+
+
+def _conditions(summary: Summary) -> Iterator[Happening]:
+    for faults in by_part(summary.faults):
+        places = tuple(map(summary.faults.index, faults))
+        yield Happening(kind="fault", start=faults[0].time, end=faults[-1].time, faults=places)
+    for place, each in enumerate(summary.shortages):
+        yield Happening(kind="shortage", start=each.start, end=each.end, shortages=(place,))
 
 
 def _bounds(spans: Sequence[T]) -> tuple[float, float]:

@@ -6,14 +6,31 @@ from msgspec import Struct
 
 from allocwatch.model.felt import Cause, Change, Slowdown, Spell
 from allocwatch.model.inside import Evidence
+from allocwatch.model.samples.conditions import Fault
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
-from allocwatch.model.summary.summary import HarmSpan, NearMiss
+from allocwatch.model.summary.summary import HarmSpan, NearMiss, OutageSpan, ShortageSpan
 
 #: The gravest first. `delayed` is too little or too brief to be `slowed`, but not nothing.
-Outcome = Literal["killed", "harmed", "slowed", "delayed", "nothing-measured", "nothing"]
+#: With `node-trouble` it lost no time, but there was an outage, a shortage or a fault.
+Outcome = Literal[
+    "killed", "harmed", "slowed", "delayed", "node-trouble", "nothing-measured", "nothing"
+]
 #: What can hold a pod up, and may not have been measured.
-Blind = Literal["cpu", "throttled", "memory", "disk", "steal", "hung", "memory.high", "shortages"]
+Blind = Literal[
+    "cpu",
+    "throttled",
+    "memory",
+    "disk",
+    "steal",
+    "hung",
+    "cpu-queue",
+    "memory.high",
+    "swap",
+    "shortages",
+    "volumes",
+    "faults",
+]
 
 
 class Loss(Struct, frozen=True, kw_only=True):
@@ -82,6 +99,10 @@ class LostTime(Struct, frozen=True, kw_only=True):
     #: With only its own processes as the victims.
     incidents: tuple[Incident, ...]
     hurt: tuple[Hurt, ...]
+    #: The node's, while it ran there. Of the shortages, those that can reach it.
+    outages: tuple[OutageSpan, ...]
+    shortages: tuple[ShortageSpan, ...]
+    faults: tuple[Fault, ...]
     #: Those of which it is the suspect.
     near_misses: tuple[NearMiss, ...]
     #: On whoever is named above, and on itself where it is.

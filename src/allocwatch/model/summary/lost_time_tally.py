@@ -14,11 +14,13 @@ from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.samples.target import Target
+from allocwatch.model.summary.blind_spots import BlindSpots
+from allocwatch.model.summary.conditions import Conditions
 from allocwatch.model.summary.gravest import MAX_LISTED, Cases, Gravest, Kills
 from allocwatch.model.summary.hurt import HurtTally
-from allocwatch.model.summary.lost_time import Blind, Hurt, Loss, LostTime, Neighbour, Outcome
+from allocwatch.model.summary.lost_time import Hurt, Loss, LostTime, Neighbour, Outcome
 from allocwatch.model.summary.near_misses import NearMisses
-from allocwatch.model.summary.summary import HarmSpan, NearMiss
+from allocwatch.model.summary.summary import HarmSpan, NearMiss, OutageSpan
 from allocwatch.model.summary.troubles import Troubles
 from allocwatch.model.thinning import ThinnedSample
 from allocwatch.model.thresholds import BEGINS_SAMPLES, MOST, NOTICEABLE
@@ -63,7 +65,7 @@ class LostTimeTally:
                 self._meanings[meaning] = _Tally(meaning, self._starved_after)
         lasted = isinstance(sample, ThinnedSample) and len(sample.steps) >= BEGINS_SAMPLES
         for tally in self._meanings.values():
-            tally.add(report, self._timeline, lasted)
+            tally.add(report, sample, self._timeline, lasted)
 
     def alike(self) -> list[str]:
         """Others whose names come close."""
@@ -102,12 +104,14 @@ class _Tally:
         self._large = Courses[tuple[str, str]](starved_after)
         self._harms = Gravest[HarmSpan](lambda harm: (harm.stalled * harm.length,))
         self._spells = Gravest[Spell](lambda spell: (spell.felt.all_lost,))
-        self._troubles = Troubles(self._harms.add, lambda _: None, self._spells.add)
+        self._outages = Gravest[OutageSpan](lambda outage: (outage.end - outage.since,))
+        self._conditions, self._blind = Conditions(), BlindSpots()
+        self._troubles = Troubles(self._harms.add, self._outages.add, self._spells.add)
         self._kills = Kills()
         self._hurt = HurtTally(target)
         self._near_misses, self._cases = NearMisses(), Cases()
 
-    def add(self, report: Report, timeline: Timeline, lasted: bool) -> None:
+    def add(self, report: Report, sample: Sample, timeline: Timeline, lasted: bool) -> None:
         matches = self._target.matches
         mine = [each for each in report.consumers if matches(each)]
         self._hurt.add(report)
@@ -119,8 +123,13 @@ class _Tally:
                 report,
                 harms=tuple(harm for harm in report.harms if matches(harm.victim)),
                 slowdowns=tuple(spell for spell in report.slowdowns if matches(spell.who)),
+                outages=report.outages if mine else (),
             )
         )
+        if mine:
+            reaching = [each for each in report.shortages if any(map(each.concerns, mine))]
+            self._conditions.follow(report.time, reaching, report.faults)
+            self._blind.follow(sample, mine)
         killed = list(self._own(report.incidents))
         for incident in killed:
             self._kills.add(incident)
@@ -179,12 +188,15 @@ class _Tally:
         incidents, pods = self._kills.kept(), tuple(self._pods.values())
         slowdown = felt.slowdown if felt.all_lost >= MIN_SECONDS else Slowdown()
         unseen = self._end - start - self._seconds
-        unseen, unmeasured = unseen * (unseen >= _MIN_GAP_SECONDS), tuple(self._unmeasured())
+        unseen, unmeasured = unseen * (unseen >= _MIN_GAP_SECONDS), self._blind.finish()
+        shortages, faults = self._conditions.finish()
+        outages = tuple(each for each in self._outages.kept() if each.state != "restarted")
         holds: dict[Outcome, object] = {
             "killed": incidents,
             "harmed": harms,
             "slowed": spells,
             "delayed": slowdown.factor >= NOTICEABLE,
+            "node-trouble": outages or shortages or faults,
             "nothing-measured": unmeasured or unseen,
         }
         # A brief one, as when it started, says little of what it needs.
@@ -219,6 +231,9 @@ class _Tally:
             harms=harms,
             incidents=incidents,
             hurt=hurt,
+            outages=outages,
+            shortages=shortages,
+            faults=faults,
             near_misses=near,
             evidence=evidence,
             changes=largest([*changes, *self._hurt.changes]),
@@ -258,10 +273,3 @@ class _Tally:
                 replicas=each.group in own,
                 **each.identity(),
             )
-
-    def _unmeasured(self) -> Iterator[Blind]:
-        stalls: tuple[Blind, ...] = ("cpu", "throttled", "memory", "disk")
-        yield from (name for name in stalls if self._lost[name] is None)
-        if self._steal is None:
-            yield "steal"
-        yield from ("hung", "memory.high", "shortages")

@@ -21,6 +21,8 @@ METRICS = (
     "node_verdict",
     "node_overrun",
     "node_outage",
+    "node_shortage_ratio",
+    "node_fault_lines",
     "consumer_harm_ratio",
     "consumer_harm_factor",
     "consumer_slowdown_factor",
@@ -69,6 +71,19 @@ class Kill(Struct, frozen=True, kw_only=True):
     time: float
 
 
+class NodeShortage(Struct, frozen=True):
+    ratio: float
+    resource: str
+    at: str | None
+    #: Whoever holds most of it.
+    holder: str | None
+
+
+class NodeFault(Struct, frozen=True):
+    kind: str
+    at: str | None
+
+
 class NodeState(Struct, frozen=True, kw_only=True):
     """Also the JSON of `nodes`."""
 
@@ -78,6 +93,9 @@ class NodeState(Struct, frozen=True, kw_only=True):
     reason: str | None = None
     #: The state of the kubelet or the runtime, by role.
     outages: dict[str, str] = {}
+    faults: tuple[NodeFault, ...] = ()
+    #: The fullest first.
+    shortages: tuple[NodeShortage, ...] = ()
     harms: tuple[NodeHarm, ...] = ()
     #: The worst first, and those at their own limit last.
     slowdowns: tuple[Slowed, ...] = ()
@@ -131,6 +149,8 @@ def node_state(node: str, readings: Iterable[Reading], now: float) -> NodeState:
         node=node,
         verdict=verdict,
         outages={r.labels.get("role", ""): r.labels.get("state", "") for r in of["node_outage"]},
+        faults=_faults(of["node_fault_lines"]),
+        shortages=_shortages(of["node_shortage_ratio"]),
         harms=_harms(of["consumer_harm_ratio"], of["consumer_harm_factor"]),
         slowdowns=_slowdowns(of["consumer_slowdown_factor"]),
         kills=_kills(of["consumer_last_kill_timestamp_seconds"]),
@@ -146,6 +166,19 @@ def node_state(node: str, readings: Iterable[Reading], now: float) -> NodeState:
 
 def _who(labels: Mapping[str, str]) -> str:
     return "/".join(filter(None, (labels.get("consumer_namespace"), labels.get("consumer"))))
+
+
+def _faults(readings: Iterable[Reading]) -> tuple[NodeFault, ...]:
+    found = {(each.labels.get("kind", ""), each.labels.get("at", "")) for each in readings}
+    return tuple(NodeFault(kind, at or None) for kind, at in sorted(found))
+
+
+def _shortages(readings: Iterable[Reading]) -> tuple[NodeShortage, ...]:
+    found = {
+        NodeShortage(ratio, of.get("resource", ""), of.get("at") or None, of.get("holder") or None)
+        for _, of, ratio in readings
+    }
+    return tuple(sorted(found, key=lambda each: (-each.ratio, each.resource, each.at or "")))
 
 
 def _harms(ratios: Iterable[Reading], factors: Iterable[Reading]) -> tuple[NodeHarm, ...]:

@@ -126,7 +126,7 @@ def _endangers_node(happening: Happening) -> bool:
     if happening.kind == "harm":
         victim = happening.victim
         return happening.cause == "memory" or (victim is not None and victim.slice == "kube")
-    harmless = happening.kind == "slowdown" or happening.cause == "restarted"
+    harmless = happening.kind in ("slowdown", "shortage") or happening.cause == "restarted"
     return not (harmless or happening.own_limit)
 
 

@@ -1,6 +1,6 @@
 """What a node comes to, in one word. The agent exports this, and `nodes` and the alerts read it."""
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from allocwatch.model.budgets.node import RESOURCES, Resource
 from allocwatch.model.judging.causes import HARM_CAUSES
@@ -15,7 +15,9 @@ Verdict = Literal[
     "outage",
     "harm",
     "killed",
+    "fault",
     "low-memory",
+    "shortage",
     "silent",
     "no-agent",
     "slowed",
@@ -45,11 +47,15 @@ def judge_node(report: Report, ledger: Ledger) -> NodeVerdict:
         "harm": report.harms,
         "killed": any(Story((incident,)).gravity for _, incident in ledger.incidents),
         "low-memory": report.machine.headroom.low or report.machine.memory_trend,
+        "fault": report.faults,
+        "shortage": report.shortages,
         "slowed": any(each.slowdown.cause in HARM_CAUSES for each in report.slowdowns),
         "over": overruns,
         "unknown": not known,
     }
-    return NodeVerdict(next((word for word, it_does in holds.items() if it_does), "ok"), overruns)
+    return NodeVerdict(
+        next((word for word in get_args(Verdict) if holds.get(word)), "ok"), overruns
+    )
 
 
 def _overrun(report: Report, pool: Pool, resource: Resource) -> float | None:

@@ -11,6 +11,7 @@ from allocwatch.model.report import Headroom, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Sample, Source
+from allocwatch.model.summary.conditions import Conditions
 from allocwatch.model.summary.gravest import MAX_LISTED, Cases, Gravest, Kills
 from allocwatch.model.summary.near_misses import NearMisses
 from allocwatch.model.summary.series import TRACKS, Series, share_of, users_of
@@ -90,6 +91,7 @@ class Summarizer:
         self._spells = Gravest[Spell](lambda spell: (spell.felt.all_lost,))
         self._troubles = Troubles(self._harms.add, self._outages.add, self._spells.add)
         self._near_misses, self._cases = NearMisses(), Cases()
+        self._conditions = Conditions()
         self._own_limits: dict[str, OwnLimit] = {}
         self._taken: dict[str, float] = {}
         self._estimated: set[str] = set()
@@ -136,6 +138,7 @@ class Summarizer:
         self._troubles.follow(report)
         self._near_misses.follow(report)
         self._cases.follow(report)
+        self._conditions.follow(report.time, report.shortages, report.faults)
         self._follow_starved(report)
         self._follow_own_limits(report)
         self._follow_findings(report)
@@ -254,6 +257,7 @@ class Summarizer:
         incidents = self._incidents.kept()
         spells = tuple(sorted(self._spells.kept(), key=lambda spell: spell.start))
         episodes = (_with_slowed(_with_kills(e, incidents), spells) for e in self._episodes.kept())
+        shortages, faults = self._conditions.finish()
         return Summary(
             start=round(self._start, 3),
             end=self._end,
@@ -280,6 +284,8 @@ class Summarizer:
             harms=tuple(sorted(self._harms.kept(), key=lambda harm: harm.start)),
             slowdowns=spells,
             outages=tuple(sorted(self._outages.kept(), key=lambda outage: outage.since)),
+            shortages=shortages,
+            faults=faults,
             near_misses=self._near_misses.finish(),
             evidence=self._cases.finish(),
             own_limits=tuple(sorted(self._own_limits.values(), key=lambda o: -o.cpu - o.memory)),

@@ -6,7 +6,8 @@ from allocwatch.model import report
 from allocwatch.model.budgets.node import Finding, NodeInfo, Resource
 from allocwatch.model.felt import Spell
 from allocwatch.model.inside import Evidence
-from allocwatch.model.report import DiskReport, Headroom, RunningOut, Verdict
+from allocwatch.model.report import DiskReport, Headroom, RunningOut, TableShortage, Verdict
+from allocwatch.model.samples.conditions import Fault
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Outage, Source
@@ -66,6 +67,13 @@ class OutageSpan(Outage, frozen=True, kw_only=True):
 
     end: float
     ongoing: bool = True
+
+
+class ShortageSpan(TableShortage, frozen=True, kw_only=True):
+    """A shortage, with the figures of when it was fullest."""
+
+    start: float
+    end: float
 
 
 class NearMiss(RunningOut, frozen=True, kw_only=True):
@@ -135,6 +143,8 @@ class Summary(Struct, frozen=True, kw_only=True):
     harms: tuple[HarmSpan, ...] = ()
     slowdowns: tuple[Spell, ...] = ()
     outages: tuple[OutageSpan, ...] = ()
+    shortages: tuple[ShortageSpan, ...] = ()
+    faults: tuple[Fault, ...] = ()
     near_misses: tuple[NearMiss, ...] = ()
     evidence: tuple[Evidence, ...] = ()
     #: The largest first.

@@ -103,6 +103,10 @@ def _story(summary: Summary, each: Happening) -> Hashable:
         return "harm", subject(summary.harms[each.harms[0]])
     if each.slowdowns:
         return "slowdown", spell_subject(summary.slowdowns[each.slowdowns[0]])
+    if each.faults:
+        return each.kind, summary.faults[each.faults[0]].part
+    if each.shortages:
+        return each.kind, summary.shortages[each.shortages[0]].key
     return each.kind, *(summary.outages[place].role for place in each.outages)
 
 

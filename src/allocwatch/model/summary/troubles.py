@@ -10,7 +10,7 @@ from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.summary.summary import HarmSpan, OutageSpan
 from allocwatch.model.thresholds import BRIEF_SECONDS, ENDS_SECONDS
 
-_OUTAGE_STATES = ("restarted", "down", "restarting")
+_OUTAGE_STATES = ("restarted", "hung", "down", "restarting")
 
 
 class Troubles:

@@ -196,8 +196,13 @@ METRICS = (
     Metric("node_disk_latency_seconds", "gauge", ("device",),
            "The mean time of a request, on the same disks.", lambda s: rows.disks(s, "latency")),
     Metric("node_outage", "gauge", ("role", "consumer", "state"),
-           "1 while the kubelet or the runtime is down, restarting, or has just restarted.",
+           "1 while the kubelet or the runtime is down, hung, restarting, or has just restarted.",
            lambda s: (((o.role, o.name, o.state), 1) for o in s.report.outages)),
+    Metric("node_shortage_ratio", "gauge", ("resource", "at", "holder"),
+           "The fraction in use of a table or a volume, from 0.9 on: the 10 fullest. `holder` has "
+           "most of it.", rows.shortages),
+    Metric("node_fault_lines", "gauge", ("kind", "at"),
+           "The kernel's log lines of a fault, while that lasts. `at` is the device.", rows.faults),
     _node("filesystem_size_bytes", "machine.filesystem.capacity", "The kubelet's filesystem."),
     _node("filesystem_used_bytes", "machine.filesystem.used", "All use of it, not only the pods'."),
     _node("filesystem_headroom_bytes", "machine.filesystem_headroom", "Left on it until eviction."),
@@ -232,7 +237,7 @@ METRICS = (
            "Time spent waiting for a CPU, by the slice that held it, or unknown.", rows.delays),
     Metric("slice_stalled_seconds_total", "counter", ("slice", "stall"),
            "Time that its threads stalled on memory that is shared, at their own_memory_limit, "
-           "or on a disk.", rows.slice_stalls),
+           "on a disk, or hung.", rows.slice_stalls),
     Metric("slice_cpu_wait_duration_seconds", "histogram", ("slice",),
            "Single waits for a CPU of 0.26 ms or more.",
            lambda s: (((name,), readings.waits) for name, readings in s.sample.slices.items())),
@@ -275,8 +280,8 @@ METRICS = (
            "Seconds per second waited behind others, while starved. `by` is the culprit, or the "
            "largest pod of a workload that is.", rows.starved),
     Metric("consumer_harm_ratio", "gauge", (*_WHO, "cause", "at", "critical", "culprit"),
-           "Seconds per second that a victim is stalled: the 10 gravest harms. `at` is the disk or "
-           "the memory limit. `critical` is true for the kubelet and the runtime.", rows.harms),
+           "Seconds per second that a victim is stalled: the 10 gravest harms. `at` is the disk, "
+           "limit or mount. `critical` is true for the kubelet and the runtime.", rows.harms),
     Metric("consumer_harm_factor", "gauge", (*_WHO, "cause", "how", "critical", "culprit"),
            "How many times slower the same victims run. `how` is the cause in words.",
            rows.harm_factors),

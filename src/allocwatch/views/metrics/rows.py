@@ -1,6 +1,7 @@
 """The series of those metrics that are more than one field of a report."""
 
 import heapq
+from collections import Counter
 from collections.abc import Iterator
 from typing import get_args
 
@@ -26,8 +27,9 @@ _MAX_HISTOGRAMS = 3
 _MAX_SUSPECTS = 5
 _MAX_STALLS = 5
 _MAX_DISKS = 3
+_MAX_SHORTAGES = 10
 #: The CPU stalls have metrics of their own.
-_STALLS = ("memory", "own_memory_limit", "disk")
+_STALLS = ("memory", "own_memory_limit", "disk", "hung")
 UNKNOWN = ("unknown", "unknown", "", "")
 
 
@@ -109,6 +111,20 @@ def harm_factors(scrape: Scrape) -> Iterator[Row]:
     for harm in _gravest(scrape):
         words = how(Slowdown(cause=harm.cause, at=harm.at))
         yield (*label_of(harm.victim), harm.cause, words, *_harm_labels(harm)), harm.factor
+
+
+def shortages(scrape: Scrape) -> Iterator[Row]:
+    for each in scrape.report.shortages[:_MAX_SHORTAGES]:
+        holder = each.main_holder
+        yield (each.resource, each.at or "", holder.title if holder else ""), each.ratio
+
+
+def faults(scrape: Scrape) -> Iterator[Row]:
+    """A task chooses its own name, so that is no label."""
+    lines = Counter[tuple[str, ...]]()
+    for each in scrape.report.faults:
+        lines[each.kind, each.device or ""] += each.count
+    yield from lines.items()
 
 
 def slowdowns(scrape: Scrape) -> Iterator[Row]:

@@ -19,6 +19,8 @@ _MAX_AGAIN, _MAX_WARNINGS, _MAX_NOTES = 2, 3, 2
 _BORROWED = "CPU was borrowed beyond a budget."
 _NOUNS: dict[Kind, str] = {
     "outage": "outage",
+    "fault": "fault",
+    "shortage": "shortage",
     "shared-kill": "kill",
     "daemon-harm": "harm",
     "kill": "kill",

@@ -26,6 +26,7 @@ _MAX_OPEN = 8
 _KEY_LINES = ("Suspect", "Inside", "Setting", "Again", "Do")
 _TONES: dict[Tone, str] = {
     "harm": "It hurt",
+    "shortage": "Shortage",
     "near-miss": "Near miss",
     "slowed": "Slowed",
     "over": "Over budget",
@@ -153,7 +154,7 @@ def _contents(
 
 def _time(summary: Summary, told: Told) -> Element:
     happening = told.happening
-    warning = happening.slowed or happening.near_misses
+    warning = happening.slowed or happening.near_misses or happening.shortages
     tone = "harm" if happening.hurt else "over" if warning else "info"
     return el(f"em.tag.{tone}", wording.when(summary, told.time))
 

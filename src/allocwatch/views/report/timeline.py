@@ -20,7 +20,7 @@ from allocwatch.views.slowdowns import describe_spells
 _WIDTH, _LEFT, _RIGHT, _ROW, _AXIS = 1080, 290, 1066, 22, 22
 _MAX_ROWS, _LONGEST_LABEL = 24, 44
 #: By the class that gives each its colour.
-_LEGEND = {"outage": "down or restarted", "kill": "killed or evicted", "slow": "slowed"} | {
+_LEGEND = {"outage": "down, hung or restarted", "kill": "killed or evicted", "slow": "slowed"} | {
     f"cause{place}": WORDS[cause].label for place, cause in enumerate(HARM_CAUSES)
 }
 

@@ -9,6 +9,7 @@ from allocwatch.model.report import Consumer, Report
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.processes import Breakdown
 from allocwatch.views import changes, evidence, processes
+from allocwatch.views.conditions import describe_hang
 from allocwatch.views.harms import describe_harm, together
 from allocwatch.views.names import title
 from allocwatch.views.processes import milliseconds
@@ -104,6 +105,8 @@ def _stalls(consumer: Consumer, width: int) -> Iterator[Content]:
     if any(figure is not None for figure in figures.values()):
         text = ", ".join(f"{name} {milliseconds(figure)}" for name, figure in figures.items())
         yield from wrap(f"ms/s stalled on: {text}", width, "  ")
+    for hang in consumer.hangs:
+        yield from wrap(describe_hang(hang), width, "  ")
 
 
 def _delays(report: Report, consumer: Consumer, width: int) -> Iterator[Content]:

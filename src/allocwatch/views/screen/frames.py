@@ -104,6 +104,7 @@ class Frames:
             }
             episodes |= {(harm.victim.key, harm.cause) for harm in report.harms}
             episodes |= {outage.role for outage in report.outages}
+            episodes |= {each.key for each in report.shortages} | {f.part for f in report.faults}
             consumers = {consumer.key: consumer for consumer in report.consumers}
             eventful = bool(report.incidents or episodes - known)
             frame = Frame(number, report, consumers, trend, incidents, cases.finish(), eventful)

@@ -54,7 +54,9 @@ def _badge(report: Report) -> tuple[str, str]:
         return "DOWN", BAD
     if report.harms or any(story.gravity for story in stories(report.incidents)):
         return "HARM", BAD
-    if report.machine.headroom.low or report.machine.memory_trend:
+    if report.faults:
+        return "FAULT", BAD
+    if report.machine.headroom.low or report.machine.memory_trend or report.shortages:
         return "LOW", BAD
     if beside_harms(report):
         return "SLOW", WARN

@@ -1,0 +1,183 @@
+"""Hangs, shortages and faults, from samples to every view."""
+
+import json
+
+import pytest
+from msgspec import structs
+
+from allocwatch.agent.announcer import Announcer
+from allocwatch.model.samples.conditions import Fault, Hang, Table
+from allocwatch.model.samples.merging import merged
+from allocwatch.model.samples.sample import Blocked, CpuTimes, Machine, Outage
+from allocwatch.model.thinning import Thinner
+from allocwatch.model.timeline import Timeline
+from allocwatch.store.files import Recorder
+from allocwatch.views.nodes import what
+from tests.mishap_checks import Checks, Staged
+from tests.unit.kube.support import FIXTURES, answer, run
+from tests.unit.model.summary.test_node_state import state_of
+from tests.unit.samples import START, daemon, pod, samples
+
+MEASURED = {
+    "sees_hangs": True,
+    "tables": (),
+    "faults": (),
+    "machine": Machine(cpu_times=CpuTimes(0, 0, 0), memory_stall_us=0),
+}
+INSTANCES = Table(
+    resource="inotify-instances", at="uid 0", used=128, limit=128, holders={"pod/uid-other": 108}
+)
+VOLUME = Table(
+    resource="volume-inodes", at="shop/data", used=95, limit=100, holders={"pod/uid-other": 95}
+)
+BROKEN = Fault(kind="io-error", at="nvme1n1", time=START + 5)
+
+
+def node(hung_for=0, cores=0.1, **fields):
+    def hangs(seconds):
+        place = {"on": "frozen", "mount": "/data", "source": "/dev/sdb", "comm": "writer"}
+        return (Hang(threads=1, seconds=seconds, lost_us=5_000_000, **place),)
+
+    intervals = [
+        [
+            pod("shop/db", cores, blocked=Blocked(), hangs=hangs(t) if 0 < t <= hung_for else ()),
+            pod("shop/other", 0.1, blocked=Blocked()),
+            daemon("containerd.service"),
+        ]
+        for t in range(0, 90, 5)
+    ]
+    return [structs.replace(s, **MEASURED | fields) for s in samples(*intervals, seconds=5)]
+
+
+@pytest.fixture
+def record(tmp_path):
+    def write(made, name="node.rec"):
+        recorder = Recorder(str(tmp_path / name), overwrite=True)
+        for sample in made:
+            recorder.add(sample)
+        recorder.close()
+        return tmp_path / name
+
+    return write
+
+
+@pytest.fixture(scope="module")
+def staged():
+    return Staged(FIXTURES / "recordings/mishaps")
+
+
+class TestOnTheRecordingOfAGuest(Checks):
+    pass
+
+
+def test_an_oom_on_one_memory_node_is_not_the_machines_and_has_no_suspect():
+    told = says("report", FIXTURES / "recordings/mishaps/numa.rec")
+    assert "OOM on NUMA node 1 alone, not the whole machine: killed confined.service." in told
+    assert "No suspect can be named." in told
+
+
+def says(*arguments):
+    return " ".join(run(*arguments).output.split())
+
+
+def why(file, name="shop/db"):
+    return answer("why", name, "--replay", file)["nodes"][0]
+
+
+def thinned(made):
+    timeline, thinner = Timeline(), Thinner()
+    kept = [each for s in made for each in thinner.push(s, timeline.push(s), timeline.ledger)]
+    return kept + thinner.finish()
+
+
+@pytest.mark.parametrize("cores", [0, 3], ids=["all of it", "one thread of a busy pod"])
+@pytest.mark.parametrize("keep", [list, thinned])
+def test_a_hang_is_a_harm_that_is_counted_once(record, cores, keep):
+    found = why(record(keep(node(60, cores))))
+    (harm,) = found["harms"]
+    assert (harm["cause"], harm["at"], harm["culprit"]) == ("hung", "/data", None)
+    assert found["lost"]["hung"]["seconds"] == pytest.approx(60)
+
+
+def test_a_freeze_for_a_snapshot_is_no_harm(record):
+    assert why(record(node(5)))["harms"] == []
+
+
+def test_merged_samples_have_all_the_time_and_only_the_threads_that_are_still_stuck():
+    (hang,) = merged(node(15)[1:]).consumers["pod/uid-db"].hangs
+    assert (hang.threads, hang.seconds, hang.lost_us) == (0, 15, 15_000_000)
+
+
+@pytest.mark.parametrize(
+    ("made", "words"),
+    [
+        (node(90), "on /data (/dev/sdb), waiting for a frozen filesystem."),
+        (node(tables=(INSTANCES,)), "128 of the 128 inotify instances of uid 0"),
+        (node(tables=(INSTANCES,)), "Held by shop/other (108)."),
+        (node(faults=(BROKEN,)), "The kernel logged I/O errors on nvme1n1."),
+        (
+            node(outages=(Outage(role="runtime", name="containerd", state="hung", since=START),)),
+            "hung for",
+        ),
+    ],
+    ids=["hang", "shortage", "holder", "fault", "outage"],
+)
+@pytest.mark.parametrize("keep", [list, thinned])
+def test_every_view_tells_of_it(record, tmp_path, made, words, keep):
+    file = record(keep(made))
+    run("report", file, "--html", tmp_path / "page.html")
+    assert words in (tmp_path / "page.html").read_text()
+    for command in (
+        ("report", file),
+        ("report", file, "--all"),
+        ("top", "--replay", file),
+        ("why", "shop/db", "--replay", file),
+    ):
+        assert words in says(*command), command
+    assert "nothing" not in why(file)["outcome"]
+
+
+@pytest.mark.parametrize(
+    ("made", "verdict", "words"),
+    [
+        (node(90), "harm", "hung on /data"),
+        (node(tables=(INSTANCES,)), "shortage", "of uid 0 100% used, most by shop/other"),
+        (node(faults=(BROKEN,)), "fault", "the kernel logged io-error on nvme1n1"),
+    ],
+    ids=["hang", "shortage", "fault"],
+)
+def test_the_nodes_story_and_its_row_tell_of_it(record, made, verdict, words):
+    assert words in says("why", "node/node1", "--replay", record(made))
+    state = state_of([*Timeline().reports(made)][-1])
+    assert (state.verdict, words in what(state)) == (verdict, True)
+
+
+def test_a_shortage_and_a_fault_are_announced_once():
+    lines, timeline = [], Timeline()
+    announcer = Announcer(lines.append, None)
+    for report in timeline.reports(node(tables=(INSTANCES,), faults=(BROKEN,))):
+        announcer.announce(report, timeline.ledger)
+    assert [json.loads(line)["event"] for line in lines] == ["fault", "shortage"]
+
+
+def test_another_pods_volume_and_a_table_with_room_are_no_trouble_of_this_pod(record):
+    file = record(node(tables=(VOLUME, structs.replace(INSTANCES, used=110))))
+    assert why(file)["verdict"] == "nothing on this node held it up."
+    assert [each["at"] for each in why(file, "shop/other")["shortages"]] == ["shop/data"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "blind"),
+    [
+        ({"sees_hangs": False}, ["hung"]),
+        ({"faults": None}, ["faults"]),
+        ({"missing": {"conntrack": ""}}, ["shortages"]),
+        ({"missing": {"storage": ""}}, ["volumes"]),
+        ({"tables": None}, ["memory.high", "shortages", "volumes"]),
+    ],
+)
+def test_nothing_is_not_said_if_any_interval_lacks_a_measurement(record, fields, blind):
+    made = node()
+    made[5] = structs.replace(made[5], **fields)
+    found = why(record(made))
+    assert (found["outcome"], found["unmeasured"]) == ("nothing-measured", blind)

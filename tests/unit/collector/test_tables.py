@@ -1,0 +1,62 @@
+import threading
+import time
+
+import pytest
+
+from allocwatch.collector.sampling import Collector
+from allocwatch.kernel.tables import Tables
+from allocwatch.kube.discovery import Discovery
+from tests.unit.kube.support import Folder, LiveOptions, uid
+
+POD = f"pod/{uid(1)}"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    node = Folder(tmp_path)
+    node.cgroup("/kubepods", tasks=90)
+    node.cgroup(f"/kubepods/pod{uid(1)}", tasks=90)
+    node.process(20, ["app"], f"/kubepods/pod{uid(1)}")
+    return node
+
+
+def watching(folder):
+    options = LiveOptions(root=folder.root, api=False)
+    return Collector(options, Discovery(options), source="cgroupfs")
+
+
+def tables(collector):
+    return [(t.resource, t.at, t.used, t.limit, t.holders) for t in collector.sample().tables]
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "found"),
+    [
+        (f"sys/fs/cgroup/kubepods/pod{uid(1)}/pids.max", "1000", []),
+        (f"sys/fs/cgroup/kubepods/pod{uid(1)}/pids.max", "100", [(uid(1), 90, 100, {POD: 90})]),
+        ("sys/fs/cgroup/kubepods/pids.max", "100", [("kubepods", 90, 100, {POD: 90})]),
+        (
+            "proc/loadavg",
+            "0 0 0 1/30000 5",
+            [(None, 30000, 32768, {"kernel/kernel": 29910, POD: 90})],
+        ),
+    ],
+)
+def test_each_limit_on_tasks(folder, file, text, found):
+    folder.write(file, text)
+    with watching(folder) as collector:
+        assert tables(collector) == [("pids", *each) for each in found]
+
+
+def test_a_search_for_holders_that_takes_long_delays_no_sample(folder, monkeypatch):
+    folder.write("proc/sys/fs/file-nr", "950\t0\t1000\n")
+    folder.write("proc/sys/fs/file-max", "1000\n")
+    go_on = threading.Event()
+    monkeypatch.setattr(Tables, "descriptors", lambda *_: go_on.wait(30) and 900)
+    with watching(folder) as collector:
+        assert tables(collector) == tables(collector) == [("open-files", None, 950, 1000, {})]
+        go_on.set()
+        deadline = time.monotonic() + 30
+        while not (holders := tables(collector)[0][-1]) and time.monotonic() < deadline:
+            time.sleep(0.01)
+    assert holders == {POD: 900}
