@@ -82,6 +82,7 @@ class Troubles:
             elif span:
                 start = span.start
             worst = max(span or new, new, key=lambda each: (bool(each.culprit), each.stalled))
+            worst = _with_names_of(new, worst)
             length = round(max(0, end - start), 3)
             seconds = round((harm.seconds or 0) + ((span and span.seconds) or 0), 6)
             # One that only lingers had its last stall before the first report.
@@ -104,6 +105,14 @@ class Troubles:
                     ongoing=outage.state != "restarted",
                 ),
             )
+
+
+def _with_names_of(latest: HarmSpan, harm: HarmSpan) -> HarmSpan:
+    """A pod goes by its UID until its name is known."""
+    culprit = harm.culprit
+    if culprit and latest.culprit and culprit.key == latest.culprit.key:
+        culprit = structs.replace(culprit, **latest.culprit.identity())
+    return structs.replace(harm, victim=latest.victim, culprit=culprit)
 
 
 def _changes_hands(old: HarmSpan, new: HarmSpan) -> bool:

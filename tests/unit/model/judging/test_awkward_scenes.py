@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from allocwatch.model.samples.sample import Blocked
 from allocwatch.model.samples.target import parse_target
 from allocwatch.model.summary.lost_time_tally import LostTimeTally
+from allocwatch.model.summary.summarizer import Summarizer
 from allocwatch.model.timeline import Timeline
 from allocwatch.store.checks import flaw
 from allocwatch.views.why import render
@@ -106,3 +107,18 @@ def test_a_limit_that_is_not_known_gets_no_figure_that_could_lower_it():
     found = why("agent.service", recording(scene, Size()))
     assert not found.changes
     assert "Do: raise or remove its CPU limit." in render(found)
+
+
+def test_a_harm_that_began_before_the_pods_names_were_known_is_told_by_name():
+    def nameless(usage):
+        who = usage.who
+        return replace(usage, who=replace(who, name=who.uid or who.name, namespace=None))
+
+    summarizer = Summarizer(0.1)
+    for sample in recording(scenes.a_hog, Size()):
+        early = {key: nameless(each) for key, each in sample.consumers.items()}
+        known = sample.time > START + BEGINS + 40
+        summarizer.push(sample if known else replace(sample, consumers=early))
+    (harm,) = summarizer.finish().harms
+    assert (harm.victim.title, harm.culprit.title) == ("default/web", "default/hog")
+    assert harm.length == ENDS - BEGINS
