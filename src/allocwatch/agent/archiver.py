@@ -160,7 +160,7 @@ class Archiver:
 def _is_troubled(report: Report) -> bool:
     machine = report.machine
     short = machine.headroom.low or machine.memory_trend or machine.running_out
-    return bool(short or report.incidents or report.harms or report.outages)
+    return bool(short or report.incidents or report.harms or report.outages or report.faults)
 
 
 def _finished(path: Path) -> Iterator[tuple[str, Path]]:
