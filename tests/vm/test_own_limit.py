@@ -24,6 +24,6 @@ def test_why_names_the_pods_own_limit_and_no_neighbour(tmp_path):
         text = user.ask("why", "capped", "--since=20s")
         (found,) = user.json("why", "capped", "--since=20s")["nodes"]
 
-    assert "raise or remove its CPU limit" in " ".join(text.split())
-    assert found["verdict"].startswith("its own CPU limit held it up")
+    assert "default/capped a CPU limit of" in " ".join(text.split())
+    assert "throttled at its own CPU limit" in found["verdict"]
     assert found["harms"] == []

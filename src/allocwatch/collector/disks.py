@@ -4,8 +4,6 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 
-from msgspec import structs
-
 from allocwatch.collector.consumers import ConsumerCounters
 from allocwatch.kernel.procfs import DiskStats, Procfs
 from allocwatch.model.measuring.unloaded import UnloadedLatency
@@ -30,9 +28,7 @@ class Disks:
         before, self._before = self._before, self._procfs.disks()
         began, self._read_at = self._read_at, time.monotonic()
         return {
-            now.name: structs.replace(
-                disk, unloaded=self._unloaded.follow(now.name, disk, self._read_at - began)
-            )
+            now.name: self._unloaded.follow(now.name, disk, self._read_at - began)
             for device, now in self._before.items()
             if device in loads and device in before
             if (disk := _between(before[device], now, loads[device]))

@@ -104,6 +104,9 @@ def _stopped_early(found: LostTime) -> list[Evidence]:
 
 
 def _little(found: LostTime) -> str:
+    if found.blip and found.outcome == "delayed":
+        end = _when(found, found.blip.end)
+        return f"it {slowdowns.predicate(found.blip)}, in one interval that ended at {end}."
     if found.outcome == "delayed":
         slower, how = slowdowns.times_slower(found.slowdown.factor), slowdowns.how(found.slowdown)
         return f"it ran {slower} on average, {how}, and lost {duration(found.lost_seconds)} in all."
@@ -147,7 +150,7 @@ def _slowdowns(found: LostTime) -> Iterator[str]:
         else:
             yield f"{_when(found, spell.start)} {slowdowns.describe_spells([spell])}"
         if spell is spells[0]:
-            queued = "It wanted more than it got, so work queued up and its users waited longer."
+            queued = "It was never idle, so work can have queued up and made its users wait longer."
             reasons = (queued * spell.slowdown.saturated, *map(changes.reason, spell.felt.changes))
             yield from (f"  {reason}" for reason in reasons if reason)
             for who in spell.blamed[:1] if not found.harms else ():

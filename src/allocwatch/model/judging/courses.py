@@ -1,5 +1,6 @@
 """What has lasted. Slowdowns and harms begin and end by this one rule."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -21,8 +22,10 @@ class Course:
     #: The slow seconds that this report is the first to tell of.
     fresh: float = 0
     samples: int = 0
+    #: Seconds, in `weight` seconds of the clock. The older ones fade.
     own: float = 0
     lost: float = 0
+    weight: float = 0
 
 
 class Courses(Generic[K]):
@@ -51,12 +54,16 @@ class Courses(Generic[K]):
         return self._courses
 
     def _goes_on(self, course: Course, own: float, lost: float, seconds: float) -> bool:
-        course.lasted += course.lull + seconds
-        course.own += own * (course.lull + seconds)
-        course.lost += lost * seconds
+        """After a lull, the mean of the last while must still be slow."""
+        since, lull = course.lull + seconds, course.lull
+        kept = math.exp(-since / ENDS_SECONDS)
+        course.own = course.own * kept + own * since
+        course.lost = course.lost * kept + lost * seconds
+        course.weight = course.weight * kept + since
+        if lull and not is_slowed(course.own, course.lost, self._least * course.weight):
+            return False
+        course.lasted += since
         course.fresh = seconds + course.fresh * (not course.begun)
         course.samples, course.lull = course.samples + 1, 0
-        if not (course.begun or is_slowed(course.own, course.lost, self._least * course.lasted)):
-            return False
         course.begun = course.samples >= BEGINS_SAMPLES and course.lasted >= BEGINS_SECONDS
         return True

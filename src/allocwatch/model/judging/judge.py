@@ -66,9 +66,12 @@ class Judge:
     def _with_unloaded(self, report: Report, sample: Sample) -> Report:
         disks = {}
         for name, disk in sample.machine.disks.items():
-            # The agent remembers further back than a reader looks.
-            latency = disk.unloaded or self._unloaded.follow(name, disk, report.interval)
-            disks[name] = structs.replace(report.machine.disks[name], unloaded_latency=latency)
+            known = self._unloaded.follow(name, disk, report.interval)
+            disks[name] = structs.replace(
+                report.machine.disks[name],
+                unloaded_latency=known.unloaded,
+                unloaded_at=known.unloaded_at,
+            )
         return structs.replace(report, machine=structs.replace(report.machine, disks=disks))
 
     def _unhindered_now(self, kept: float) -> dict[str, float]:

@@ -19,7 +19,7 @@ from allocwatch.model.judging.causes import RULES
 from allocwatch.model.judging.courses import Courses
 from allocwatch.model.judging.rule import Case, Interval, Loss, is_slowed
 from allocwatch.model.report import Consumer, Report
-from allocwatch.model.thresholds import FULL, MIN_LOST
+from allocwatch.model.thresholds import FULL, MIN_LOST, SLOWED
 
 
 class Times(NamedTuple):
@@ -39,9 +39,9 @@ class Times(NamedTuple):
 
     @property
     def saturated(self) -> bool:
-        """It has all that it asked for, or under half of what it wants, and is never idle."""
-        cpu = self.victim.cpu
-        limited = self.lost >= self.own or (cpu.used or 0) >= (cpu.request or 0)
+        """It is never idle, and has all that it asked for or clearly less than it had before."""
+        used, before = self.victim.cpu.used or 0, self.interval.unhindered.get(self.victim.key, 0)
+        limited = used >= FULL * (self.victim.cpu.request or 0) or SLOWED * used <= before
         return limited and self.own + self.lost >= FULL and is_slowed(self.own, self.lost)
 
     @property

@@ -3,16 +3,23 @@
 import math
 from typing import NamedTuple
 
-from allocwatch.model.samples.sample import Disk
-from allocwatch.model.thresholds import MOST, USUAL_SECONDS
+from msgspec import structs
+
+from allocwatch.model.samples.sample import Disk, DiskLoad
+from allocwatch.model.thresholds import BYTES_PER_OPERATION, MOST, USUAL_SECONDS
 
 
 class _Lightest(NamedTuple):
     #: The fewest requests in flight that an interval had on average, but at least `MOST`.
     depth: float = math.inf
-    #: Of the intervals that came near that: their seconds, and the mean logarithm of the latency.
+    #: Of the intervals that came near that: their seconds, and the mean logarithms.
     seconds: float = 0
-    mean: float = 0
+    latency: float = 0
+    load: float = 0
+
+
+def load_of(asked: DiskLoad) -> float:
+    return asked.operations + (asked.read + asked.written) / BYTES_PER_OPERATION
 
 
 class UnloadedLatency:
@@ -24,14 +31,18 @@ class UnloadedLatency:
     def __init__(self) -> None:
         self._disks: dict[str, _Lightest] = {}
 
-    def follow(self, name: str, disk: Disk, seconds: float) -> float | None:
-        """None while the disk has been neither mostly idle, nor under a much lighter load."""
-        least, seen, mean = self._disks.get(name, _Lightest())
-        depth = disk.queued_us / 1e6 / seconds
+    def follow(self, name: str, disk: Disk, seconds: float) -> Disk:
+        """With its unloaded figures, once it was mostly idle or under a much lighter load."""
+        least, seen, latency, load = self._disks.get(name, _Lightest())
+        depth, done = disk.queued_us / 1e6 / seconds, disk.completed
         idle, heavier = min(depth or least, least) <= MOST, MOST * depth > least
-        if depth and disk.completed.operations and (depth <= MOST if idle else not heavier):
-            seen = 0 if max(depth, MOST) < MOST * least else min(seen, USUAL_SECONDS)
-            latency = disk.queued_us / 1e6 / disk.completed.operations
-            mean += (math.log(latency) - mean) * seconds / (seen := seen + seconds)
-            self._disks[name] = _Lightest(max(MOST, min(depth, least)), seen, mean)
-        return float(f"{math.exp(mean):.2g}") if seen and (idle or heavier) else None
+        if depth and done.operations and (depth <= MOST if idle else not heavier):
+            seen = seconds + (0 if max(depth, MOST) < MOST * least else min(seen, USUAL_SECONDS))
+            latency += (math.log(disk.queued_us / 1e6 / done.operations) - latency) * seconds / seen
+            load += (math.log(load_of(done) / seconds) - load) * seconds / seen
+            self._disks[name] = _Lightest(max(MOST, min(depth, least)), seen, latency, load)
+        # A collector remembers further back than a reader looks.
+        if disk.unloaded or not (seen and (idle or heavier)):
+            return disk
+        latency, load = (float(f"{math.exp(each):.2g}") for each in (latency, load))
+        return structs.replace(disk, unloaded=latency, unloaded_at=load)

@@ -87,6 +87,8 @@ class LostTime(Struct, frozen=True, kw_only=True):
     #: Over all that time, and each stretch in which it was slowed.
     slowdown: Slowdown
     slowdowns: tuple[Spell, ...]
+    #: The worst single interval in which it lost as much as in a harm, if it never was slowed.
+    blip: Spell | None = None
     #: The two terms of `slowdown`, summed over threads and pods.
     own_seconds: float
     lost_seconds: float

@@ -9,6 +9,7 @@ from allocwatch.model.errors import UserError
 from allocwatch.model.felt import MAX_BEHIND, Felt, Slowdown, Spell, largest, together
 from allocwatch.model.inside import Evidence, evidence_of
 from allocwatch.model.judging.courses import Courses
+from allocwatch.model.judging.rule import is_slowed
 from allocwatch.model.report import Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
@@ -23,7 +24,7 @@ from allocwatch.model.summary.near_misses import NearMisses
 from allocwatch.model.summary.summary import HarmSpan, NearMiss, OutageSpan
 from allocwatch.model.summary.troubles import Troubles
 from allocwatch.model.thinning import ThinnedSample
-from allocwatch.model.thresholds import BEGINS_SAMPLES, MOST, NOTICEABLE
+from allocwatch.model.thresholds import BEGINS_SAMPLES, BEGINS_SECONDS, MOST, NOTICEABLE
 from allocwatch.model.timeline import Timeline
 
 #: The name in the JSON, and the field of `Stalls`.
@@ -108,6 +109,8 @@ class _Tally:
         self._conditions, self._blind = Conditions(), BlindSpots()
         self._troubles = Troubles(self._harms.add, self._outages.add, self._spells.add)
         self._kills = Kills()
+        self._starved_after = starved_after
+        self._blip: Spell | None = None
         self._hurt = HurtTally(target)
         self._near_misses, self._cases = NearMisses(), Cases()
 
@@ -141,12 +144,29 @@ class _Tally:
         self._start = self._start or report.time - report.interval
         self._seconds += report.interval * bool(mine)
         # More are kept than are told, or one that comes late would never add up to a place.
-        self._felt = together([self._felt, *map(timeline.felt, mine)], MAX_LISTED)
+        felts = list(map(timeline.felt, mine))
+        self._felt = together([self._felt, *felts], MAX_LISTED)
+        for pod, felt in zip(mine, felts, strict=True):
+            self._follow_blip(pod, felt, report.time)
         self._cpu += sum(each.cpu.used or 0 for each in mine) * report.interval
         if waits := [each.cpu.waited for each in mine if each.cpu.waited is not None]:
             self._waited = (self._waited or 0) + sum(waits) * report.interval
         if report.machine.steal is not None:
             self._steal = max(self._steal or 0, report.machine.steal)
+
+    def _follow_blip(self, pod: Consumer, felt: Felt, end: float) -> None:
+        """One long interval is no slowdown, but at a shorter one it would have been."""
+        least = max(
+            self._starved_after * felt.seconds, self._blip.felt.all_lost if self._blip else 0
+        )
+        if felt.seconds >= BEGINS_SECONDS and is_slowed(felt.own, felt.all_lost, least):
+            self._blip = Spell(
+                who=pod.bare(),
+                start=end - felt.seconds,
+                length=felt.seconds,
+                slowdown=felt.slowdown,
+                felt=felt,
+            )
 
     def _note(self, pods: Sequence[ConsumerId]) -> None:
         for pod in pods:
@@ -195,7 +215,7 @@ class _Tally:
             "killed": incidents,
             "harmed": harms,
             "slowed": spells,
-            "delayed": slowdown.factor >= NOTICEABLE,
+            "delayed": self._blip or slowdown.factor >= NOTICEABLE,
             "node-trouble": outages or shortages or faults,
             "nothing-measured": unmeasured or unseen,
         }
@@ -223,6 +243,7 @@ class _Tally:
             waited_seconds=self._waited,
             slowdown=slowdown,
             slowdowns=spells,
+            blip=None if spells else self._blip,
             own_seconds=felt.own,
             lost_seconds=felt.all_lost,
             lost=self._lost,

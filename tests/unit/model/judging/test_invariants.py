@@ -108,3 +108,32 @@ def test_a_slowdowns_figures_are_the_same_at_any_interval_thinned_or_whole(inter
     assert (spell.start, spell.length, spell.slowdown.factor) == (START + BEGINS, ENDS - BEGINS, 2)
     assert spell.felt.all_lost == pytest.approx(0.15 * 16 * (ENDS - BEGINS))
     assert starved.seconds == ENDS - BEGINS
+
+
+def test_a_disk_that_slows_under_its_usual_load_is_nobodys_fault():
+    def burst_credits_run_out(s):
+        stall = s.disk("sda", 10 if s.on else 1, db=0.04, export=0.36)
+        s.pod("db", io=0.04 * stall)
+        s.pod("export", io=0.36 * stall)
+
+    reports = Timeline().reports(recording(burst_credits_run_out, Size()))
+    assert {(h.victim.name, h.culprit) for r in reports for h in r.harms} == {("db", None)}
+
+
+def test_rare_blips_do_not_keep_a_harm_going():
+    def blips_after_a_hog(s):
+        busy = s.now < BEGINS + 20 or s.now % 9 == 0
+        s.pod("web", 0.15, 0.3, {"pod/uid-hog": 0.15 * busy})
+        s.pod("hog", 0.8 * s.on, 0.05)
+
+    reports = Timeline().reports(recording(blips_after_a_hog, Size(interval=1)))
+    assert max(r.time for r in reports if r.harms) < START + BEGINS + 60
+
+
+def test_a_slowdown_within_one_long_interval_is_not_nothing(tmp_path):
+    def one_interval(s):
+        s.pod("web", 0.15, 0.3, {"pod/uid-hog": 0.75 * (s.now == BEGINS + 15)})
+        s.pod("hog", 0.8 * s.on, 0.05)
+
+    file = saved(tmp_path, recording(one_interval, Size(interval=15)))
+    assert "it ran 6.0 times slower for 15 s" in run("why", "web", "--replay", file).stdout

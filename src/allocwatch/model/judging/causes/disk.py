@@ -13,23 +13,29 @@ from allocwatch.model.judging.rule import (
     above_entitlement,
     is_own_side,
 )
+from allocwatch.model.measuring.unloaded import load_of
 from allocwatch.model.report import Consumer, DiskReport
-from allocwatch.model.samples.sample import DiskLoad
 from allocwatch.model.thresholds import (
     BYTES_PER_OPERATION,
     COMMIT_REQUESTS,
     CRAWLING_LOAD,
+    NOTICEABLE,
     SLOWED,
     SLOWEST_REQUEST_SECONDS,
 )
 
 
-def _load(asked: DiskLoad) -> float:
-    return asked.operations + (asked.read + asked.written) / BYTES_PER_OPERATION
+def _load(disk: DiskReport) -> float:
+    return disk.operations + disk.bytes / BYTES_PER_OPERATION
 
 
 def _crawls(disk: DiskReport) -> bool:
-    return disk.operations + disk.bytes / BYTES_PER_OPERATION < CRAWLING_LOAD * disk.busy
+    return _load(disk) < CRAWLING_LOAD * disk.busy
+
+
+def _is_at_fault(disk: DiskReport) -> bool:
+    """It is slow under a load that it has carried before, as when its burst credits run out."""
+    return _crawls(disk) or _load(disk) <= (disk.unloaded_at or 0) * NOTICEABLE
 
 
 def _excess(disk: DiskReport) -> float:
@@ -52,7 +58,7 @@ def _users(interval: Interval, name: str) -> dict[str, _Load]:
     """By key, and under "" what is nobody's."""
     users = {}
     for key, asked in interval.sample.machine.disks[name].loads.items():
-        who, load = interval.consumers.get(key), _load(asked)
+        who, load = interval.consumers.get(key), load_of(asked)
         # Memory comes first. The kernel forgets most of what it evicted, so any read may be one.
         paging = who and (interval.short_of_memory(who) or _mostly_pages(who))
         users[key] = _Load(
@@ -111,8 +117,7 @@ def _above(interval: Interval, name: str) -> dict[str, float]:
     loads = defaultdict[str, float](float)
     for key, load in interval.once(_users, name).items():
         loads[key and interval.consumers[key].group] += load.all - load.paging
-    crawls = _crawls(interval.report.machine.disks[name])
-    return {} if crawls else above_entitlement(loads, {})
+    return {} if _is_at_fault(interval.report.machine.disks[name]) else above_entitlement(loads, {})
 
 
 def _is_owed(case: Case) -> bool:
