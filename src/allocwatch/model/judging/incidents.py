@@ -95,7 +95,10 @@ class Explainer:
         members = {each.key: each for each in _under_limit(before.report, incident)}
         unseen: dict[str, float] = {}
         if incident.kind == "oom":
-            later = {each.key: each for each in _under_limit(after, incident)}
+            # A sample that was being read at the kill can be the only one that shows a burst.
+            since = [each.report for each in self._recent if each.clock > before.clock]
+            seen = (each for report in (*since, after) for each in _under_limit(report, incident))
+            later = {each.key: each for each in sorted(seen, key=held_by)}
             for key in later.keys() - members.keys():
                 claim = later[key].memory
                 empty = MemoryClaim(request=claim.request, overrun=0, estimated=claim.estimated)

@@ -12,7 +12,7 @@ from tests.unit.samples import MI, START, pod, replica, samples
 LIMIT = 1000
 
 
-def incidents(*series, requests=None, workloads=None, scope="kubepods"):
+def incidents(*series, requests=None, workloads=None, scope="kubepods", ago=2):
     """Each item is Mi by pod for 5 s, or (victim, trigger) for a kill within the next."""
     intervals, kills = [], {}
     for item in series:
@@ -36,7 +36,7 @@ def incidents(*series, requests=None, workloads=None, scope="kubepods"):
         if number in kills:
             victim, trigger = (process_of(pod(name).who) for name in kills[number])
             fields = {"scope": scope, "victims": (victim,), "trigger": trigger}
-            found = (Incident(kind="oom", time=sample.time - 2, **fields),)
+            found = (Incident(kind="oom", time=sample.time - ago, **fields),)
         made.append(structs.replace(sample, slices={"kubepods": readings}, incidents=found))
     return [each for report in Timeline().reports(made) for each in report.incidents]
 
@@ -92,6 +92,11 @@ def test_a_small_newcomer_does_not_hide_a_long_leak():
 )
 def test_a_burst_between_two_samples_is_not_blamed_on_the_largest(kill, after, suspect):
     assert suspects(*[{"cache": 600}] * 3, kill, after) == [suspect]
+
+
+def test_a_burst_that_only_the_sample_at_the_kill_shows():
+    series = (*[{"cache": 600}] * 3, {"cache": 0, "burst": 450}, ("cache", "burst"), {"cache": 0})
+    assert suspects(*series, ago=5.1) == ["burst"]
 
 
 def test_growth_within_a_request_leaves_whoever_is_furthest_above():
