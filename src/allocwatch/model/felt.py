@@ -94,6 +94,15 @@ class Felt(Struct, frozen=True, kw_only=True):
     def all_lost(self) -> float:
         return sum(self.lost.values())
 
+    def rounded(self) -> "Felt":
+        """Long fractions would take a fifth of the history of a busy node."""
+        behind = tuple(
+            structs.replace(each, seconds=round(each.seconds, 4), blame=round(each.blame, 4))
+            for each in self.behind
+        )
+        lost = {cause: round(seconds, 6) or seconds for cause, seconds in self.lost.items()}
+        return structs.replace(self, lost=lost, behind=behind)
+
     @property
     def slowdown(self) -> Slowdown:
         if not (lost := self.all_lost):
@@ -140,7 +149,7 @@ class Spell(Struct, frozen=True, kw_only=True):
         """With what the next report says of it."""
         if later.lull:
             return self
-        felt = together((self.felt, later.felt))
+        felt = together((self.felt, later.felt)).rounded()
         length = round(later.end - self.start, 3)
         return Spell(
             who=later.who, start=self.start, length=length, slowdown=felt.slowdown, felt=felt

@@ -6,7 +6,6 @@ sample carries the verdicts that were reached on the whole ones, and is not judg
 
 import heapq
 from collections.abc import Iterator
-from functools import partial
 
 from msgspec import Struct, field, structs
 
@@ -280,17 +279,7 @@ def _spells(reports: list[Report]) -> tuple[Spell, ...]:
     for spell in (spell for report in reports for spell in report.slowdowns):
         old = found.get(key := (spell.who.key, spell.start))
         found[key] = old.then(spell) if old and not old.lull else spell
-    return tuple(map(_compact, worst_first(found.values())))
-
-
-def _compact(spell: Spell) -> Spell:
-    """Long fractions would take a fifth of the history of a busy node."""
-    felt, short = spell.felt, partial(round, ndigits=4)
-    behind = (
-        structs.replace(b, seconds=short(b.seconds), blame=short(b.blame)) for b in felt.behind
-    )
-    lost = {cause: round(seconds, 6) or seconds for cause, seconds in felt.lost.items()}
-    return structs.replace(spell, felt=structs.replace(felt, lost=lost, behind=tuple(behind)))
+    return worst_first(found.values())
 
 
 def _bursts(reports: list[Report]) -> Iterator[tuple[Slice, Burst]]:

@@ -36,8 +36,9 @@ def _ages(files: Mapping[Segment, int]) -> tuple[dict[int, float], dict[int, flo
         if segment.number in lengths:
             continue
         length = segment.end - segment.start
-        # The interval between two segments belongs to neither's name.
-        if later and abs(later.start - segment.end) < length:
+        # The interval between two segments belongs to neither's name. In one of two samples it is
+        # about as long as the segment.
+        if later and abs(later.start - segment.end) < 2 * length:
             length = later.start - segment.start
         lengths[segment.number], ages[segment.number] = length, age
         age, later = age + length, segment

@@ -105,7 +105,11 @@ def times_of(interval: Interval, victim: Consumer) -> Times:
 def spell_of(times: Times, start: float, felt: Felt) -> Spell:
     length = round(times.interval.report.time - start, 3)
     return Spell(
-        who=times.victim.bare(), start=start, length=length, slowdown=felt.slowdown, felt=felt
+        who=times.victim.bare(),
+        start=start,
+        length=length,
+        slowdown=felt.slowdown,
+        felt=felt.rounded(),
     )
 
 

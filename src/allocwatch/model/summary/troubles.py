@@ -7,8 +7,9 @@ from msgspec import structs
 from allocwatch.model.felt import Spell
 from allocwatch.model.report import Report
 from allocwatch.model.samples.consumer_id import ConsumerId
+from allocwatch.model.samples.sample import BIN_SECONDS
 from allocwatch.model.summary.summary import HarmSpan, OutageSpan
-from allocwatch.model.thresholds import BRIEF_SECONDS, ENDS_SECONDS
+from allocwatch.model.thresholds import BRIEF_SECONDS
 
 _OUTAGE_STATES = ("restarted", "hung", "down", "restarting")
 
@@ -56,7 +57,7 @@ class Troubles:
         spells = self._spells
         for new in sorted((s for s in report.slowdowns if not s.lull), key=lambda s: s.start):
             old = spells.get(key := new.who.key)
-            if old and new.start >= old.end + ENDS_SECONDS:
+            if old and new.start > old.end + BIN_SECONDS / 2:
                 self._spell_ended(old)
                 old = None
             start = max(new.start, first)
