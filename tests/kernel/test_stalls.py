@@ -9,6 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from allocwatch.inputs.documents import Document
 from allocwatch.kernel.taskstats import Taskstats
@@ -140,10 +141,12 @@ def test_reclaim_is_within_10_percent_of_the_kernels(
     assert ours[other] == 0
 
 
-def harms_after(collector, timeline, samples):
+def harms_after(collector, timeline, samples, started=None):
+    """With `started`, the tests' shared collector counts as one that began then."""
     for _ in range(samples):
         collector.wait(0.95)
-        last = timeline.push(collector.sample())
+        sample = collector.sample()
+        last = timeline.push(replace(sample, started=started, since=None) if started else sample)
     return [(h.victim.name, h.cause, h.culprit and h.culprit.name) for h in last.harms]
 
 
@@ -165,8 +168,8 @@ def test_thrashing_is_blamed_on_who_grew_and_not_on_the_largest(node, collector,
     limit_memory(node, "/kubepods", 300)
     start(node, "steady", "hold", 170)
     reader = start(node, "victim", "read_through", 1e6, on=slow_folder / "data")
-    timeline = Timeline()
+    timeline, now = Timeline(), time.time()
     with rig.running(reader):
-        assert harms_after(collector, timeline, 4) == []
+        assert harms_after(collector, timeline, 4, now) == []
         start(node, "hog", "hold", 85)
-        assert harms_after(collector, timeline, 7) == [("victim", "memory", "hog")]
+        assert harms_after(collector, timeline, 7, now) == [("victim", "memory", "hog")]

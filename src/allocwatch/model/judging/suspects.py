@@ -19,6 +19,7 @@ from allocwatch.model.thresholds import (
     MOST,
     NOISE,
     PAST_SECONDS,
+    STARTING_SECONDS,
     USUAL_SECONDS,
 )
 
@@ -57,7 +58,7 @@ class Suspects:
         self._growth = Growth()
         self._clock = self._first = first.monotonic
         #: The collector saw more of this run than is at hand, and may have judged otherwise.
-        self._is_cut = first.since is not None or first.time - first.started > ENDS_SECONDS
+        self._is_cut = first.since is not None or first.time - first.started > STARTING_SECONDS
         #: The workload of each pod that has one.
         self._workloads: dict[str, str] = {}
         #: By key: when it was killed for its own growth, and what it held just after.

@@ -45,4 +45,5 @@ class UnloadedLatency:
         if disk.unloaded or not (seen and (idle or heavier)):
             return disk
         latency, load = (float(f"{math.exp(each):.2g}") for each in (latency, load))
-        return structs.replace(disk, unloaded=latency, unloaded_at=load)
+        # The load of a disk that never idles may have been all that it can do.
+        return structs.replace(disk, unloaded=latency, unloaded_at=load if idle else None)

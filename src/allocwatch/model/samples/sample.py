@@ -180,7 +180,7 @@ class Disk(Struct, frozen=True, kw_only=True):
     loads: dict[str, DiskLoad] = {}
     #: Seconds that a request takes when there is no queue, once the collector has seen that.
     unloaded: Positive | None = None
-    #: The load a second at which it did.
+    #: The load a second at which it did, if it was mostly idle then.
     unloaded_at: Positive | None = None
 
 
