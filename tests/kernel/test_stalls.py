@@ -153,12 +153,15 @@ def harms_after(collector, timeline, samples, started=None):
 @pytest.mark.parametrize("source", ["bpf", "cgroupfs"] if V2 else ["bpf"])
 def test_a_neighbour_that_fills_the_disk_is_the_culprit(node, collector, source):
     readers = [start(node, "hog", "read_directly", 1e6, 0, on=SLOW_DISK) for _ in range(4)]
-    readers.append(start(node, "victim", "read_directly", 1e6, 0.05, on=SLOW_DISK))
+    victim = start(node, "victim", "read_directly", 1e6, 0.05, on=SLOW_DISK)
     if source == "cgroupfs":
         for path in ("/..", "", "/kubepods", "/kubepods/burstable"):
             node.file("memory", path, "cgroup.subtree_control").write_text("+io")
-    with rig.watching(node, "cgroupfs", **DESCRIBED) as fallback, rig.running(*readers):
-        found = harms_after(collector if source == "bpf" else fallback, Timeline(), 6)
+    with rig.running(victim):
+        # The shared collector sees the disk unloaded first, and the fallback never does.
+        assert harms_after(collector, Timeline(), 4) == []
+        with rig.watching(node, "cgroupfs", **DESCRIBED) as fallback, rig.running(*readers):
+            found = harms_after(collector if source == "bpf" else fallback, Timeline(), 6)
     assert found == [("victim", "disk", "hog")]
 
 

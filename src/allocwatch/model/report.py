@@ -199,8 +199,8 @@ class DiskReport(Struct, frozen=True, kw_only=True):
     bytes: float
     #: A request's seconds when there is no queue; None until the disk has been seen so.
     unloaded_latency: float | None = None
-    #: The load a second at which it was.
-    unloaded_at: float | None = None
+    #: The operations and bytes a second at which it was.
+    unloaded_at: tuple[float, float] | None = None
 
 
 class MachineReport(Struct, frozen=True, kw_only=True):

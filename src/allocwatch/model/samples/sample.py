@@ -180,8 +180,8 @@ class Disk(Struct, frozen=True, kw_only=True):
     loads: dict[str, DiskLoad] = {}
     #: Seconds that a request takes when there is no queue, once the collector has seen that.
     unloaded: Positive | None = None
-    #: The load a second at which it did, if it was mostly idle then.
-    unloaded_at: Positive | None = None
+    #: The operations and bytes a second at which it did, if it was mostly idle then.
+    unloaded_at: tuple[Positive, Positive] | None = None
 
 
 class CpuTimes(Struct, frozen=True, array_like=True):

@@ -309,3 +309,20 @@ def test_a_trend_does_not_name_a_pod_that_touches_the_heap_that_it_requested(req
     )[-1].machine
     assert machine.memory_trend
     assert (machine.memory_suspect and machine.memory_suspect.name) == suspect
+
+
+def test_large_writes_that_a_disk_took_with_ease_do_not_excuse_a_hog_of_small_reads():
+    easy = Disk(busy_us=100_000, queued_us=100_000, completed=DiskLoad(50, 0, 50 * MI))
+    interval = [pod("web", blocked=Blocked(io_us=500_000)), pod("hog")]
+    last = on_machine(
+        [interval] * 8, lambda n: Machine(disks={"vda": easy if n < 5 else disk(web=10, hog=90)})
+    )[-1]
+    assert told(last) == [("web", "disk", "hog")]
+
+
+def test_what_a_disk_did_at_its_cap_is_not_taken_for_a_load_that_it_carries_with_ease():
+    devices = [*[disk(95, 0.009, 0.9, web=95)] * 6, disk(20, 0.009, 0.2, web=20)]
+    devices += [disk(web=10, hog=90)] * 4
+    interval = [pod("web", blocked=Blocked(io_us=500_000)), pod("hog")]
+    last = on_machine([interval] * 10, lambda n: Machine(disks={"vda": devices[n]}))[-1]
+    assert told(last) == [("web", "disk", "hog")]

@@ -13,7 +13,6 @@ from allocwatch.model.judging.rule import (
     above_entitlement,
     is_own_side,
 )
-from allocwatch.model.measuring.unloaded import load_of
 from allocwatch.model.report import Consumer, DiskReport
 from allocwatch.model.thresholds import (
     BYTES_PER_OPERATION,
@@ -25,17 +24,21 @@ from allocwatch.model.thresholds import (
 )
 
 
-def _load(disk: DiskReport) -> float:
-    return disk.operations + disk.bytes / BYTES_PER_OPERATION
+def _load(operations: float, size: float) -> float:
+    return operations + size / BYTES_PER_OPERATION
 
 
 def _crawls(disk: DiskReport) -> bool:
-    return _load(disk) < CRAWLING_LOAD * disk.busy
+    return _load(disk.operations, disk.bytes) < CRAWLING_LOAD * disk.busy
 
 
 def _is_at_fault(disk: DiskReport) -> bool:
-    """It is slow under a load that it has carried before, as when its burst credits run out."""
-    return _crawls(disk) or _load(disk) <= (disk.unloaded_at or 0) * NOTICEABLE
+    """It is slow under a load that it has carried before, as when its burst credits run out.
+
+    A disk has a limit for each of the two, so neither makes up for the other.
+    """
+    operations, size = (NOTICEABLE * each for each in disk.unloaded_at or (0, 0))
+    return _crawls(disk) or (disk.operations <= operations and disk.bytes <= size)
 
 
 def _excess(disk: DiskReport) -> float:
@@ -58,7 +61,7 @@ def _users(interval: Interval, name: str) -> dict[str, _Load]:
     """By key, and under "" what is nobody's."""
     users = {}
     for key, asked in interval.sample.machine.disks[name].loads.items():
-        who, load = interval.consumers.get(key), load_of(asked)
+        who, load = interval.consumers.get(key), _load(asked.operations, asked.read + asked.written)
         # Memory comes first. The kernel forgets most of what it evicted, so any read may be one.
         paging = who and (interval.short_of_memory(who) or _mostly_pages(who))
         users[key] = _Load(
