@@ -64,7 +64,7 @@ def test_the_sbom_lists_bcc_and_exactly_the_locked_python_packages(sbom):
     assert python == locked | {"allocwatch": __version__}
     debian = listed("deb/debian")
     assert {"python3-bpfcc", "libbpf1", "libc6"} <= debian.keys()
-    assert not {"apt", "login", "python3-pip-whl"} & debian.keys()
+    assert not {"apt", "login", "perl-base", "python3-pip-whl"} & debian.keys()
 
 
 def test_the_image_is_small(dist, tmp_path):
