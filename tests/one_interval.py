@@ -2,6 +2,7 @@
 
 from allocwatch.model.judging.judge import Judge
 from allocwatch.model.judging.suspects import Suspects
+from allocwatch.model.measuring.limits import shared_limits
 from allocwatch.model.measuring.measurement import measure
 from allocwatch.model.thresholds import STARVED_AFTER
 
@@ -11,5 +12,5 @@ def report(previous, current, starved_after=STARVED_AFTER):
     suspects.add(current)
     judge, measured = Judge(starved_after, suspects), measure(previous, current)
     for _ in range(2 + int(60 / measured.interval)):
-        judged = judge.judge(judge.measure(measured, current))
+        judged = judge.judge(judge.measure(measured, current, shared_limits(current)))
     return judged

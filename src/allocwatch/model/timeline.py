@@ -63,7 +63,7 @@ class Timeline:
             explained = (self._explainer.explain(each, report) for each in incidents)
             report = structs.replace(report, incidents=incidents if thinned else tuple(explained))
         self._suspects.add(sample)
-        report = self._judge.measure(report, sample)
+        report = self._judge.measure(report, sample, limits)
         report = thinned.as_judged(report, self._judge) if thinned else self._judge.judge(report)
         report = self._trends.judge(report, limits, sample.monotonic)
         report = self._inquiry.follow(thinned.with_warning(report) if thinned else report, sample)

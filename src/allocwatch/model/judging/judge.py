@@ -1,6 +1,7 @@
 """Takes each measured interval of a run through the rule."""
 
 import math
+from collections.abc import Sequence
 
 from msgspec import structs
 
@@ -10,6 +11,7 @@ from allocwatch.model.judging.harm import Harms, with_harms
 from allocwatch.model.judging.rule import Interval, is_slowed
 from allocwatch.model.judging.slowdowns import Spells, Times, spell_of, times_of, worst_first
 from allocwatch.model.judging.suspects import Suspects
+from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.measuring.unloaded import UnloadedLatency
 from allocwatch.model.report import Report
 from allocwatch.model.samples.sample import Sample
@@ -29,11 +31,13 @@ class Judge:
         """Some intervals were not followed, so nothing is known to have lasted."""
         self._spells, self._harms = Spells(), Harms(self._starved_after)
 
-    def measure(self, report: Report, sample: Sample) -> Report:
+    def measure(self, report: Report, sample: Sample, limits: Sequence[Limit]) -> Report:
         """The report with everyone's slowdown in this one interval."""
         report = self._with_unloaded(report, sample)
-        self._shortage = shortage.follow(self._shortage, report, sample)
-        interval = Interval(report, sample, self._suspects, self._shortage, self._unhindered)
+        self._shortage = shortage.follow(self._shortage, report, sample, limits)
+        interval = Interval(
+            report, sample, limits, self._suspects, self._shortage, self._unhindered
+        )
         self._times = {
             key: times_of(interval, each)
             for key, each in interval.consumers.items()

@@ -6,7 +6,7 @@
 4. What would end it?       `Rule.changes`
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +15,7 @@ from allocwatch.model.felt import Cause, Change
 from allocwatch.model.judging.shortage import Shortage
 from allocwatch.model.judging.suspects import Suspects
 from allocwatch.model.measuring.attribution import split
+from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Consumer, Culprit, Report
 from allocwatch.model.samples.sample import Sample
 from allocwatch.model.thresholds import MIN_LOST, MOST, SLOWED
@@ -44,6 +45,8 @@ class Interval:
 
     report: Report
     sample: Sample
+    #: The memory limits that consumers share.
+    limits: Sequence[Limit]
     suspects: Suspects
     shortage: Shortage | None
     #: By key: the cores that it lately used while nothing slowed it.

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from allocwatch.model.judging.rule import Case, Interval, Loss, Rule, Share
-from allocwatch.model.measuring.limits import shared_limits
 from allocwatch.model.report import Consumer
 
 
@@ -12,7 +11,7 @@ def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
         # Just after a kill, the limit that was hit is no longer the one with the least room.
         limits = (
             interval.shortage.limit if interval.shortage else None,
-            *shared_limits(interval.sample),
+            *interval.limits,
         )
         at = next((each.name for each in limits if each and each.covers(victim)), None)
         yield Loss("memory", stalled, at)
@@ -29,7 +28,7 @@ def _shares(case: Case) -> list[Share] | None:
 
 
 def _who_filled(interval: Interval, name: str | None) -> list[Share] | None:
-    limit = next((each for each in shared_limits(interval.sample) if each.name == name), None)
+    limit = next((each for each in interval.limits if each.name == name), None)
     if limit is None:
         return []
     if interval.short_at == name and not limit.tight:
