@@ -22,8 +22,13 @@ BPF_HASH(accounts, u64, struct account, MAX_CGROUPS);
 BPF_ARRAY(blank_account, struct account, 1);
 
 // The key of the overflow account that the reader gave to the nearest ancestor, or 0.
-INLINE u64 overflow_of(u64 cgroup)
+INLINE u64 overflow_of(u64 id, u64 cgroup)
 {
+	struct account *account = accounts.lookup(&id);
+
+	if (account)
+		return account->overflow;
+#pragma nounroll
 	for (int depth = 0; depth < MAX_FOLD_DEPTH && cgroup; depth++) {
 		u64 key = cgroup_id(cgroup) | OVERFLOW;
 
@@ -34,15 +39,13 @@ INLINE u64 overflow_of(u64 cgroup)
 	return 0;
 }
 
-INLINE struct account *account_of(u64 id, u64 cgroup)
+INLINE struct account *account_of(u64 id, u64 overflow)
 {
 	struct account *account = accounts.lookup(&id), *blank;
 	u32 zero = 0;
-	u64 overflow;
 
-	if (account)
+	if (USUALLY(account))
 		return account;
-	overflow = overflow_of(cgroup);
 	blank = blank_account.lookup(&zero);
 	if (blank)
 		accounts.insert(&id, blank);
@@ -69,20 +72,21 @@ INLINE u64 current_cpu_cgroup(void)
 
 // The rest is for BTF tracepoint programs.
 
-INLINE u64 cpu_cgroup(u64 task)
+// The task's place in the hierarchy that counts CPU time. A cgroup begins with a css of its own.
+INLINE u64 cpu_css(u64 task)
 {
 	u64 set = FIELD(u64, task, TASK_CGROUPS);
 
 #ifdef CSS_SET_CPUACCT
-	return FIELD(u64, FIELD(u64, set, CSS_SET_CPUACCT), CSS_CGROUP);
+	return FIELD(u64, set, CSS_SET_CPUACCT);
 #else
 	return FIELD(u64, set, CSS_SET_DEFAULT);
 #endif
 }
 
-INLINE u64 direct_id(u64 cgroup)
+INLINE u64 direct_id(u64 css)
 {
-	return FIELD(u64, FIELD(u64, cgroup, CGROUP_KN), KN_ID);
+	return FIELD(u64, FIELD(u64, FIELD(u64, css, CSS_CGROUP), CGROUP_KN), KN_ID);
 }
 
 // Tasks of every scheduling class point at a fair queue on their CPU.

@@ -36,6 +36,7 @@ INLINE int announce(u64 cgroup, u32 removed)
 
 RAW_TRACEPOINT_PROBE(cgroup_mkdir)
 {
+	disown_tallies(ctx->args[0]);
 	return announce(ctx->args[0], 0);
 }
 

@@ -36,16 +36,17 @@ INLINE u64 writeback_owner(u64 bio)
 	return 0;
 }
 
-RAW_TRACEPOINT_PROBE(block_bio_queue)
+int on_block_bio_queue(u64 *ctx)
 {
-	u64 bio = ctx->args[BIO_ARGUMENT];
-	u32 task_flags = peek32(bpf_get_current_task() + TASK_FLAGS), flags = peek32(bio + BIO_OPF);
+	u64 bio = ctx[BIO_ARGUMENT];
+	u32 task_flags = peek32(bpf_get_current_task() + TASK_FLAGS);
+	u32 flags = FIELD(u32, bio, BIO_OPF), size = FIELD(u32, bio, BIO_SIZE);
 	struct disk_load blank = {}, *load;
 	struct disk_user user = {};
 #ifdef BIO_BDEV
-	u64 disk = peek(peek(bio + BIO_BDEV) + BDEV_DISK);
+	u64 disk = FIELD(u64, FIELD(u64, bio, BIO_BDEV), BDEV_DISK);
 #else
-	u64 disk = peek(bio + BIO_DISK);
+	u64 disk = FIELD(u64, bio, BIO_DISK);
 #endif
 
 	if (!(task_flags & PF_KTHREAD))
@@ -55,8 +56,8 @@ RAW_TRACEPOINT_PROBE(block_bio_queue)
 		return 0;
 	else
 		user.id = writeback_owner(bio);
-	user.major = peek32(disk + DISK_MAJOR);
-	user.minor = peek32(disk + DISK_MINOR);
+	user.major = FIELD(u32, disk, DISK_MAJOR);
+	user.minor = FIELD(u32, disk, DISK_MINOR);
 	load = disk_loads.lookup_or_try_init(&user, &blank);
 	if (!load) {
 		count_loss(LOSS_DISK_INSERT);
@@ -64,9 +65,9 @@ RAW_TRACEPOINT_PROBE(block_bio_queue)
 	}
 	__sync_fetch_and_add(&load->operations, 1);
 	if ((flags & REQ_OP_MASK) == REQ_OP_READ)
-		__sync_fetch_and_add(&load->read, peek32(bio + BIO_SIZE));
+		__sync_fetch_and_add(&load->read, size);
 	else if ((flags & REQ_OP_MASK) == REQ_OP_WRITE)
-		__sync_fetch_and_add(&load->written, peek32(bio + BIO_SIZE));
+		__sync_fetch_and_add(&load->written, size);
 	return 0;
 }
 

@@ -68,7 +68,7 @@ INLINE u64 reader_clock(void)
 INLINE int write_sleeper(u64 *ctx, u64 task, struct sleeper *sleeper)
 {
 	sleeper->tid = FIELD(u32, task, TASK_PID);
-	sleeper->cgroup = direct_id(cpu_cgroup(task));
+	sleeper->cgroup = direct_id(cpu_css(task));
 	sleeper->switches = FIELD(u64, task, TASK_SWITCHES);
 	bpf_probe_read_kernel(sleeper->comm, COMM_SIZE, (void *)(task + TASK_COMM));
 	bpf_seq_write((void *)FIELD(u64, ctx[0], 0), sleeper, sizeof(*sleeper));

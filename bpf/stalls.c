@@ -38,7 +38,7 @@ INLINE void begin_sleep(u64 task, u64 now)
 
 	if ((state & (TASK_UNINTERRUPTIBLE | TASK_NOLOAD)) != TASK_UNINTERRUPTIBLE)
 		return;
-	if (FIELD(u32, task, TASK_FLAGS) & PF_KTHREAD || peek(task + TASK_RECLAIM_STATE))
+	if (FIELD(u32, task, TASK_FLAGS) & PF_KTHREAD || FIELD(u64, task, TASK_RECLAIM_STATE))
 		return;
 	pid = FIELD(u32, task, TASK_PID);
 	mark = mark_of(pid);
@@ -47,7 +47,7 @@ INLINE void begin_sleep(u64 task, u64 now)
 }
 
 // The task was woken at `woken`, and has not run since.
-INLINE void end_sleep(u64 task, u32 pid, struct mark *mark, u64 woken)
+INLINE void end_sleep(struct ledger *ledger, u64 task, u32 pid, struct mark *mark, u64 woken)
 {
 	u64 noted = mark->sleep, ns;
 	u32 io;
@@ -60,7 +60,7 @@ INLINE void end_sleep(u64 task, u32 pid, struct mark *mark, u64 woken)
 	io = peek32(task + TASK_IN_IOWAIT_BIT / 8) >> TASK_IN_IOWAIT_BIT % 8 & 1;
 	// Other killable sleeps are for vfork, the lock on an address space, or a network filesystem.
 	if (ns && (io || !(noted & NOTE_FLAG)))
-		add_stall(direct_id(cpu_cgroup(task)), io ? STALL_IO : STALL_OTHER, ns);
+		add_stall(id_of(ledger, task), io ? STALL_IO : STALL_OTHER, ns);
 }
 
 // A pass of reclaim can be short, so the clock is read last here and first at the end.

@@ -9,12 +9,12 @@
 int on_sched_migrate_task(u64 *ctx)
 {
 	u64 task = ctx[0], rq = run_queue(task), run_delay = FIELD(u64, task, TASK_RUN_DELAY), now;
-	u32 cpu = FIELD(u32, rq, RQ_CPU), pid = FIELD(u32, task, TASK_PID);
-	struct history *history = histories.lookup(&cpu);
+	u32 pid = FIELD(u32, task, TASK_PID);
+	struct ledger *ledger = ledger_of(rq);
 	struct mark *mark = mark_of(pid);
 	u64 noted, waited, asleep;
 
-	if (!history || !mark)
+	if (!ledger || !mark)
 		return 0;
 	noted = mark->run_delay;
 	if (!is_own(noted, pid))
@@ -31,23 +31,21 @@ int on_sched_migrate_task(u64 *ctx)
 	if (!waited || asleep || FIELD(u8, task, TASK_ON_RQ) != TASK_ON_RQ_MIGRATING)
 		return 0;
 	now = FIELD(u64, rq, RQ_CLOCK);
-	note_holder(history, FIELD(u64, rq, RQ_CURR), now >> GRAIN_SHIFT);
+	fold_if_due(ledger, now, -1);
+	note_holder(ledger, FIELD(u64, rq, RQ_CURR), now >> GRAIN_SHIFT);
 	if (waited < now) {
-		end_sleep(task, pid, mark, now - waited);
-		charge_wait(task, history, rq, now - waited, now);
+		end_sleep(ledger, task, pid, mark, now - waited);
+		charge_wait(task, ledger, rq, now - waited, now);
 	}
 	return 0;
 }
 
-INLINE void end_wait(u64 prev, u64 next, u32 pid, u64 now, u64 rq, u32 cpu)
+INLINE void end_wait(u64 prev, u64 next, u32 pid, u64 now, u64 rq, struct ledger *ledger)
 {
-	struct history *history = histories.lookup(&cpu);
 	u64 since = FIELD(u64, next, TASK_LAST_QUEUED), noted;
 	struct mark *mark;
 
-	if (!history)
-		return;
-	note_holder(history, prev, now >> GRAIN_SHIFT);
+	note_holder(ledger, prev, now >> GRAIN_SHIFT);
 	mark = pid ? mark_of(pid) : NULL;
 	if (!mark)
 		return;
@@ -58,26 +56,27 @@ INLINE void end_wait(u64 prev, u64 next, u32 pid, u64 now, u64 rq, u32 cpu)
 	mark->run_delay = note(pid, FIELD(u64, next, TASK_RUN_DELAY) + now - since, 0);
 	if (noted & NOTE_FLAG && is_own(noted, pid))
 		since = now;
-	end_sleep(next, pid, mark, since);
-	charge_wait(next, history, rq, since, now);
+	end_sleep(ledger, next, pid, mark, since);
+	charge_wait(next, ledger, rq, since, now);
 }
 
 #endif
 
 int on_sched_switch(u64 *ctx)
 {
-	u64 next = ctx[2], rq = run_queue(next);
-	u32 cpu = FIELD(u32, rq, RQ_CPU), pid = FIELD(u32, next, TASK_PID);
+	u64 next = ctx[2], rq = run_queue(next), now = FIELD(u64, rq, RQ_CLOCK);
+	u32 pid = FIELD(u32, next, TASK_PID);
+	struct ledger *ledger = ledger_of(rq);
 
-	if (!pid)
-		flush_backlog(cpu);
+	if (!ledger)
+		return 0;
+	fold_if_due(ledger, now, is_below(0, pid));
 #ifdef TASK_LAST_QUEUED
-	u64 now = FIELD(u64, rq, RQ_CLOCK);
 	u8 preempted = ctx[0];
 
 	if (!preempted)
 		begin_sleep(ctx[1], now);
-	end_wait(ctx[1], next, pid, now, rq, cpu);
+	end_wait(ctx[1], next, pid, now, rq, ledger);
 #endif
 	return 0;
 }

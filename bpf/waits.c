@@ -47,40 +47,40 @@ INLINE u64 released_at(u64 task, u64 id, u64 cpu, u64 now)
 #endif
 }
 
-INLINE void count_wait(struct account *account, u64 ns)
+INLINE void count_wait(struct tally *tally, u64 ns)
 {
-	u64 bound = FIRST_BUCKET_NS, bucket = 0;
+	u64 bucket = 0;
 
-	for (; bucket < WAIT_BUCKETS - 1 && ns > bound; bucket++)
-		bound *= 4;
-	__sync_fetch_and_add(&account->histogram[bucket], 1);
-	__sync_fetch_and_add(&account->histogram_ns, ns);
+#pragma unroll
+	for (int i = 0; i < WAIT_BUCKETS - 1; i++)
+		bucket += is_below((u64)FIRST_BUCKET_NS << 2 * i, ns) & 1;
+	tally->histogram[bucket]++;
+	tally->histogram_ns += ns;
 }
 
-// The task waited from `since` to `now` on the run queue whose history this is.
-INLINE void charge_wait(u64 task, struct history *history, u64 rq, u64 since, u64 now)
+// The task waited from `since` to `now` on the run queue whose ledger this is.
+INLINE void charge_wait(u64 task, struct ledger *ledger, u64 rq, u64 since, u64 now)
 {
-	u64 first = since >> GRAIN_SHIFT, last = now >> GRAIN_SHIFT, cgroup, id, released;
-	struct account *account;
+	u64 first = since >> GRAIN_SHIFT, last = now >> GRAIN_SHIFT, released;
+	struct tally *tally;
 
 	if (first >= last)
 		return;
-	cgroup = cpu_cgroup(task);
-	id = direct_id(cgroup);
-	account = account_of(id, cgroup);
-	if (!account)
-		return;
-	released = released_at(task, id, FIELD(u32, rq, RQ_CPU), now);
-	if (released > since && released <= now) {
+	tally = tally_of(ledger, task);
+	released = released_at(task, tally->id, FIELD(u32, rq, RQ_CPU), now);
+	if (RARELY(released > since && released <= now)) {
+		struct account *account = account_of(tally->id, tally->overflow);
+
 		since = released;
-		__sync_fetch_and_add(&account->throttled_ns,
-				     ((since >> GRAIN_SHIFT) - first) << GRAIN_SHIFT);
+		if (account)
+			__sync_fetch_and_add(&account->throttled_ns,
+					     ((since >> GRAIN_SHIFT) - first) << GRAIN_SHIFT);
 		first = since >> GRAIN_SHIFT;
 	}
-	__sync_fetch_and_add(&account->waited_ns, (last - first) << GRAIN_SHIFT);
+	tally->waited += last - first;
 	if ((now - since) >> GRAIN_SHIFT)
-		count_wait(account, now - since);
-	charge_holders(account, id, rq, history, first, now);
+		count_wait(tally, now - since);
+	charge_holders(ledger, tally, rq, first, now);
 }
 
 #endif

@@ -10,7 +10,8 @@ from functools import partial
 import pytest
 
 from allocwatch.kernel import loader
-from tests.kernel import rig
+from tests.bench.figures import bpf_figure
+from tests.kernel import commands, rig
 from tests.one_interval import report
 
 LINUX = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
@@ -36,6 +37,15 @@ def test_runtime_is_within_a_thousandth_of_the_kernels(node, collector, kind):
     assert ours == pytest.approx(kernels, rel=0.001)
 
 
+def test_the_verifier_needs_under_half_of_its_limit(collector):
+    """So a kernel between the tested ones accepts the programs too. Linux 5.16 began to tell."""
+    programs = commands.programs_of(os.getpid()) if LINUX >= (5, 16) else ()
+    steps = [bpf_figure("prog", each, "verified_insns") for each in programs]
+    print(f"verifier's steps: {sorted(steps)[-4:]}")
+    assert bool(steps) == (LINUX >= (5, 16))
+    assert max(steps, default=0) < 500_000
+
+
 def test_200_cgroups_that_live_between_two_samples_are_all_named(node, collector):
     paths = dict(rig.new_pod() for _ in range(100))
     paths |= {f"/system.slice/job-{n}.service": f"daemon/job-{n}.service" for n in range(100)}
@@ -52,6 +62,21 @@ def test_200_cgroups_that_live_between_two_samples_are_all_named(node, collector
     assert all(after.consumers[key].cpu_us >= us - 1 > 0 for key, us in kernels.items())
     assert {shown[key].slice for key in kernels} == {"kubepods", "system"}
     assert after.losses == before.losses
+
+
+def test_a_cgroup_in_the_memory_of_a_removed_one_is_counted_as_itself(node, collector):
+    """The kernel frees a removed cgroup within a second, and the next ones are given its place."""
+    node.create("/system.slice")
+    kernels, ours = {}, {}
+    for batch in range(4):
+        units = [f"job-{batch}-{n}.service" for n in range(20)]
+        folders = "\n".join(str(node.file("cpuacct", f"/system.slice/{u}", "")) for u in units)
+        counters = subprocess.check_output(rig.load("visit"), input=folders, text=True).split()
+        kernels |= dict(zip(units, map(int, counters), strict=True))
+        time.sleep(1)
+        used = collector.sample().consumers
+        ours |= {unit: used[f"daemon/{unit}"].cpu_us for unit in units}
+    assert [unit for unit, us in kernels.items() if not ours[unit] >= us - 1 > 0] == []
 
 
 def test_a_pods_use_is_split_by_container(node, collector):

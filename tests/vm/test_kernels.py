@@ -20,6 +20,7 @@ SUITES = {
 }
 #: Every program is loaded, and its use and waits are held against the kernel's own counters.
 LOAD = (
+    "tests/kernel/test_runtime.py::test_the_verifier_needs_under_half_of_its_limit",
     "tests/kernel/test_runtime.py::test_runtime_is_within_a_thousandth_of_the_kernels[spin]",
     "tests/kernel/test_waits.py::test_total_wait_is_within_5_percent_of_schedstat",
 )

@@ -2,7 +2,6 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 
 from allocwatch.collector.backlogs import find_backlogs
 from allocwatch.collector.consumers import ConsumerCounters, Consumers, Histogram
@@ -117,8 +116,8 @@ class BpfMeter:
             rings[consumer] += gain.ring
             if gain.waits:
                 waited[consumer] += gain.waits[0]
-                samples, ns = sampled[consumer]
-                sampled[consumer] = Sampled(samples + gain.samples, ns + gain.sampled_ns)
+                old = sampled[consumer]
+                sampled[consumer] = Sampled(old.samples + gain.samples, old.ns + gain.sampled_ns)
         for consumer in consumers.members.values() if waits else ():
             consumer.waited_ns = consumer.waited_ns or 0
             consumer.throttled_ns = consumer.throttled_ns or 0
@@ -169,9 +168,9 @@ class BpfMeter:
         self._kills.close()
         self._probes.close()
 
-    def _placed(self) -> Iterator[tuple[CgroupRole, Gain]]:
+    def _placed(self) -> list[tuple[CgroupRole, Gain]]:
         cgroups = self.cpu_tree.cgroups
-        return ((cgroups[key].place, gain) for key, gain in self._gains.items() if key in cgroups)
+        return [(cgroups[key].place, gain) for key, gain in self._gains.items() if key in cgroups]
 
     def _sleepers(self, consumers: Consumers) -> list[tuple[str, Sleeper]] | None:
         if (sleepers := self._probes.sleepers()) is None:
@@ -182,6 +181,7 @@ class BpfMeter:
     def _charge(self, consumers: Consumers) -> dict[int, ConsumerCounters]:
         """Add each account's gain to its consumer. Returns the consumers by account."""
         members, cgroups = {}, self.cpu_tree.cgroups
+        histograms: dict[Histogram, list[list[int]]] = defaultdict(list)
         for key, gain in self._gains.items():
             if cgroup := cgroups.get(key):
                 consumer = consumers.of(cgroup.place)
@@ -197,20 +197,17 @@ class BpfMeter:
                 consumer.cpu_ns += ns
                 if cgroup and consumer.who.kind == "pod" and (id_ := cgroup.place.container_id):
                     consumer.containers[id_] = consumer.containers.get(id_, 0) + ns
-            if gain.waits:
-                self._charge_waits(consumer, *gain.waits)
+            if waits := gain.waits:
+                consumer.waited_ns = (consumer.waited_ns or 0) + waits[0]
+                consumer.throttled_ns = (consumer.throttled_ns or 0) + waits[1]
+                histograms[self._slice_waits[consumer.who.slice]].append(waits)
+                if consumer.critical:
+                    consumer.histogram = consumer.histogram or Histogram()
+                    histograms[consumer.histogram].append(waits)
+        for histogram, rows in histograms.items():
+            _, _, sum_ns, *counts = map(sum, zip(*rows, strict=True))
+            histogram.add(sum_ns, counts)
         return members
-
-    def _charge_waits(
-        self, consumer: ConsumerCounters, waited: int, throttled: int, sum_ns: int, *counts: int
-    ) -> None:
-        consumer.waited_ns = (consumer.waited_ns or 0) + waited
-        consumer.throttled_ns = (consumer.throttled_ns or 0) + throttled
-        if sum_ns:
-            self._slice_waits[consumer.who.slice].add(sum_ns, counts)
-            if consumer.critical:
-                consumer.histogram = consumer.histogram or Histogram()
-                consumer.histogram.add(sum_ns, counts)
 
     def _critical_cgroups(self, consumers: Consumers) -> list[int]:
         """The kubelet's and the runtime's, with the units' own before any below them."""

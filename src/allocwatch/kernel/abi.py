@@ -6,8 +6,11 @@ import struct
 SOURCES = (
     "common",
     "accounts",
-    "runtime",
+    "ledgers",
+    "tallies",
     "holders",
+    "folding",
+    "runtime",
     "waits",
     "marks",
     "stalls",

@@ -10,6 +10,7 @@ from allocwatch.kernel.abi import BINS
 _LANE_BITS = 64
 _LANE = (1 << _LANE_BITS) - 1
 ALL = (1 << _LANE_BITS * BINS) - 1
+_HALVES = [(bits, (1 << bits) - 1) for bits in (_LANE_BITS * (BINS >> n) for n in (1, 2, 3))]
 
 
 def mask(first: int, count: int) -> int:
@@ -19,6 +20,9 @@ def mask(first: int, count: int) -> int:
 
 
 def total(ring: int) -> int:
+    # Long division is slow, so the upper lanes are first added to the lower.
+    for bits, lower in _HALVES:
+        ring = (ring >> bits) + (ring & lower)
     # As the remainder by 9 is a decimal number's digit sum.
     return ring % _LANE
 

@@ -20,7 +20,15 @@ from allocwatch.kernel.offsets import controller_bits, kernel_defines, traces_re
 MESSAGE_BYTES = 1 << 16
 NO_BCC = "bcc is not installed"
 _MAPS = ("accounts", "losses", "cgroup_events", "kill_events", "oom_daemons")
-#: Programs that run over all tasks when their link is read, and the defines that each needs.
+#: The programs that run most often, and so load from the kernel's structs directly, with the
+#: defines that each needs.
+_TRACEPOINTS: dict[str, set[str]] = {
+    "sched_stat_runtime": set(),
+    "sched_switch": set(),
+    "sched_migrate_task": {"TASK_LAST_QUEUED"},
+    "block_bio_queue": {"BIO_ARGUMENT"},
+}
+#: Likewise, those that run over all tasks when their link is read.
 _ITERATORS = {
     "each_sleeper": {"TASK_LAST_QUEUED", "MOUNT_ID"},
     "each_inotify_user": {"CRED_UCOUNTS"},
@@ -57,7 +65,7 @@ def _attach(request: dict[str, Any]) -> tuple[dict[str, Any], list[int]]:
     module = BPF(text=text, cflags=[f"-D{name}={value:#x}" for name, value in defines.items()])
     links = list(module.raw_tracepoint_fds.values())
     programs: list[int] = []
-    for name in ("sched_stat_runtime", "sched_switch", *(["sched_migrate_task"] if waits else [])):
+    for name in (name for name, needs in _TRACEPOINTS.items() if defines.keys() >= needs):
         program = module.dump_func(f"on_{name}")
         links.append(attach_btf_tracepoint(name, program, btf.tracepoint(name) or 0, programs))
 

@@ -25,6 +25,7 @@ _REQUIRED = {
     "CSS_CGROUP": "cgroup_subsys_state.cgroup",
     "CSS_PARENT": "cgroup_subsys_state.parent",
     "CGROUP_PARENT": "cgroup.self.parent",
+    "CGROUP_SUBSYS": "cgroup.subsys",
     "CGROUP_KN": "cgroup.kn",
     "CGROUP_ROOT": "cgroup.root",
     "ROOT_HIERARCHY_ID": "cgroup_root.hierarchy_id",
@@ -159,9 +160,13 @@ def kernel_defines(btf: Btf, controllers: Mapping[str, str | None]) -> dict[str,
         meta = btf.enum("req_flag_bits")["__REQ_META"]
         defines |= {"BIO_ARGUMENT": arguments - 1, "REQ_META": 1 << meta}
 
-    defines |= _iterator_defines(btf)
+    return defines | _iterator_defines(btf) | _hierarchy_defines(btf, controllers, defines)
 
-    bits = controller_bits(btf)
+
+def _hierarchy_defines(
+    btf: Btf, controllers: Mapping[str, str | None], offsets: Mapping[str, int]
+) -> dict[str, int]:
+    bits, defines = controller_bits(btf), {}
     slots = {
         "CSS_SET_CPUACCT": controllers["cpu"],
         "CSS_SET_OOM": controllers["oom"],
@@ -169,7 +174,9 @@ def kernel_defines(btf: Btf, controllers: Mapping[str, str | None]) -> dict[str,
     }
     for name, controller in slots.items():
         if controller is not None and controller in bits:
-            defines[name] = defines["CSS_SET_SUBSYS"] + _POINTER * bits[controller]
+            defines[name] = offsets["CSS_SET_SUBSYS"] + _POINTER * bits[controller]
+    if (cpu := controllers["cpu"]) in bits:
+        defines["CGROUP_CPUACCT"] = offsets["CGROUP_SUBSYS"] + _POINTER * bits[cpu]
     defines["WATCHED_CONTROLLERS"] = sum({1 << bits[c] for c in controllers.values() if c})
     defines["WATCH_V2"] = int(None in controllers.values())
     return defines

@@ -8,6 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from operator import add, sub
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from allocwatch.kernel import abi, bins
 from allocwatch.kernel.files import name_text, read
 from allocwatch.kernel.libbpf import Map, Rings, iterate
@@ -74,7 +76,7 @@ class InotifyUse(NamedTuple):
     watches: int
 
 
-class Gain(NamedTuple):
+class Gain(Struct, frozen=True, gc=False):
     """What one account gained since it was last read."""
 
     #: The key of its overflow account, or 0.
