@@ -3,26 +3,47 @@
 The pods are listed and watched on a real API server. Their memory and PID cgroups are empty.
 """
 
+import re
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from itertools import pairwise
+from operator import add
 from pathlib import Path
 from statistics import median
 
+import yaml
+
+from allocwatch.agent import history
 from allocwatch.kernel.scratch import Scratch
-from tests.bench.figures import bpf_ns, bpf_statistics, cpu_seconds, resident_mebibytes, show
+from allocwatch.store import index
+from tests.bench.busy_history import fill
+from tests.bench.figures import (
+    bpf_ns,
+    bpf_statistics,
+    cpu_seconds,
+    map_mebibytes,
+    resident_mebibytes,
+    show,
+)
 from tests.bench.loads import CROWDED, Loads
 from tests.kernel import commands, rig
+from tests.testbed import REPOSITORY
 from tests.testbed.control_plane import ControlPlane
 from tests.testbed.network import Network
 from tests.testbed.shell import wait_for
 from tests.testbed.workloads import pod_manifest
 
-SECONDS, SCRAPE_EVERY = 120, 15
+#: A round has all that the agent does once a minute.
+ROUNDS, SECONDS, SCRAPE_EVERY, INTERVAL = 5, 60, 15, 5
+HOURS_TO_INDEX = 2
 CORES = 0.6
+CHART_VALUES = yaml.safe_load((REPOSITORY / "deploy/chart/values.yaml").read_text())
+REQUESTS = CHART_VALUES["resources"]["requests"]
 DAEMONS = ["kubelet", "containerd", *(f"unit-{n}" for n in range(18))]
 URL = "http://127.0.0.1:9753"
 PLAIN_LOOP = """
@@ -117,7 +138,7 @@ def _process(command, **popen):
 
 
 @contextmanager
-def _serving(network, control, subtree, *more):
+def _serving(network, control, subtree, *more, state=None):
     flags = "--kube-reserved=cpu=250m,memory=1Gi --system-reserved=cpu=250m,memory=924Mi"
     arguments = [
         "serve",
@@ -133,8 +154,8 @@ def _serving(network, control, subtree, *more):
     )
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with (
-        tempfile.TemporaryDirectory() as state,
-        _process([*command, f"--state-dir={state}"], **quiet) as agent,
+        tempfile.TemporaryDirectory() as empty,
+        _process([*command, f"--state-dir={state or empty}"], **quiet) as agent,
     ):
         wait_for("pods by name", lambda: 'consumer="pod-' in network.fetch(f"{URL}/metrics"))
         yield agent
@@ -145,17 +166,6 @@ def _scrape(network):
     options = ("-sSf", "--noproxy", "*", "--write-out", "%{time_total}")
     *lines, seconds = network.run("curl", *options, f"{URL}/metrics").splitlines()
     return sum(not line.startswith("#") for line in lines), float(seconds) * 1000
-
-
-def _resident_with_full_history(network, control, subtree):
-    """Sampling faster gives in two minutes the samples of 33, which is more than memory keeps."""
-    with _serving(network, control, subtree, "--interval=0.3") as agent:
-        peak = 0
-        for _ in range(SECONDS // SCRAPE_EVERY):
-            time.sleep(SCRAPE_EVERY)
-            _scrape(network)
-            peak = max(peak, resident_mebibytes(agent.pid))
-        return peak
 
 
 @contextmanager
@@ -174,35 +184,61 @@ def _bed(count):
 
 
 def _percent_of_a_core(network, *clocks):
-    """For each clock, while the agent is scraped; and then the scrapes."""
+    """For each clock its rounds, while the agent is scraped; and then the scrapes."""
     time.sleep(SCRAPE_EVERY)
-    before, began, scrapes = [clock() for clock in clocks], time.monotonic(), []
-    while time.monotonic() < began + SECONDS:
-        time.sleep(SCRAPE_EVERY)
+    began, scrapes, readings = time.monotonic(), [], [[clock() for clock in clocks]]
+    for due in range(SCRAPE_EVERY, ROUNDS * SECONDS + 1, SCRAPE_EVERY):
+        time.sleep(max(0, began + due - time.monotonic()))
+        if not due % SECONDS:
+            readings.append([clock() for clock in clocks])
         scrapes.append(_scrape(network))
-    seconds = time.monotonic() - began
-    spent = (clock() - start for clock, start in zip(clocks, before, strict=True))
-    return *(100 * each / seconds for each in spent), scrapes
+    columns = zip(*readings, strict=True)
+    return *([100 * (b - a) / SECONDS for a, b in pairwise(each)] for each in columns), scrapes
 
 
-def crowded():
-    """110 pods that want about six cores."""
+@contextmanager
+def _crowded_bed():
+    """110 pods that want about six cores, and the agent."""
     with ExitStack() as stack:
         network, control, pods = stack.enter_context(_api(110))
         node, _, _ = stack.enter_context(cgroups(pods))
         loads = Loads(node, stack.enter_context(tempfile.TemporaryDirectory()))
         processes = loads.handlers_in(map(rig.container_in, pods), *CROWDED)
         stack.enter_context(rig.running(*processes))
-        agent = stack.enter_context(_serving(network, control, node.subtree))
+        yield network, node, pods, stack.enter_context(_serving(network, control, node.subtree))
+
+
+def crowded():
+    with _crowded_bed() as (network, _, _, agent):
         programs = commands.programs_of(agent.pid)
         with bpf_statistics():
             process, bpf, _ = _percent_of_a_core(
                 network, partial(cpu_seconds, agent.pid), lambda: bpf_ns(programs) / 1e9
             )
         memory = resident_mebibytes(agent.pid)
-    show("serve and BPF together, crowded", process + bpf, "% core")
-    show("  of which BPF", bpf, "% core")
+    show("serve and BPF together, crowded", median(map(add, process, bpf)), "% core")
+    show("  of which BPF", median(bpf), "% core")
     show("  resident memory", memory, "MiB")
+
+
+def full_node():
+    """The agent is a pod with the chart's request, and 110 crowded pods request all the rest."""
+    request = int(REQUESTS["cpu"].removesuffix("m"))
+    with _crowded_bed() as (network, node, pods, agent):
+        for pod in pods:
+            node.set_shares(pod, (1000 * len(rig.CPUS) - request) * 1024 // 1000 // len(pods))
+        node.create(own := rig.new_pod()[0])
+        node.set_shares(own, request * 1024 // 1000)
+        node.file("cpu", own, "cgroup.procs").write_text(str(agent.pid))
+        intervals, starved = [], 0
+        for _ in range(12):
+            time.sleep(INTERVAL)
+            text = network.fetch(f"{URL}/metrics")
+            intervals += re.findall(r"^allocwatch_sample_interval_seconds\S* (\S+)", text, re.M)
+            starved += 'id="starved"' in text
+    longest = max(map(float, intervals))
+    show(f"longest interval on a full node, with {request}m", longest, "s", INTERVAL, "that set")
+    show("  scrapes that say it is starved, of 12", starved, "")
 
 
 def _measure(count):
@@ -217,12 +253,13 @@ def _measure(count):
             ours, plain, scrapes = _percent_of_a_core(network, *clocks)
             memory = resident_mebibytes(agent.pid)
         series = max(number for number, _ in scrapes)
-        show(f"serve CPU, {count} pods", ours, "% core", plain, "a plain loop")
+        show(f"serve CPU, {count} pods", median(ours), "% core", median(plain), "a plain loop")
+        show("  its worst round", max(ours), "% core")
         show(f"a scrape, {count} pods", median(ms for _, ms in scrapes), "ms")
         show(f"series, {count} pods", series, "")
         with _serving(network, control, subtree, "--metrics-level=pods"):
             show("more series a pod at level pods", (_scrape(network)[0] - series) / count, "")
-        return ours, memory
+        return median(ours), memory
 
 
 def run():
@@ -235,6 +272,25 @@ def run():
     many_cpu, many_memory = _measure(1100)
     show("serve CPU, 1100 pods", many_cpu, "% core", cpu, "110 pods")
     show("serve resident memory, 1100 pods", many_memory, "MiB", memory, "110 pods")
-    with _bed(110) as (network, control, subtree, _):
-        full = _resident_with_full_history(network, control, subtree)
-    show("the same with its history full, 110 pods", full, "MiB", with_bcc, "Python with bcc")
+
+
+def peak_memory():
+    """It takes over two hours of the simulated busy node, and must digest and index them."""
+    others = commands.loaded_ids("map")
+    with tempfile.TemporaryDirectory() as folder, _bed(110) as (network, control, subtree, _):
+        fill(state := Path(folder), 110, HOURS_TO_INDEX)
+        shutil.rmtree(state / index.FOLDER)
+
+        def is_indexed():
+            _scrape(network)
+            return len(index.stored(state)) == HOURS_TO_INDEX
+
+        with _serving(network, control, subtree, state=state) as agent:
+            wait_for("the index", is_indexed, timeout=600, every=SCRAPE_EVERY)
+            peak = resident_mebibytes(agent.pid, peak=True)
+            maps = map_mebibytes(commands.loaded_ids("map") - others)
+    show("serve's peak resident memory while it indexes, 110 pods", peak, "MiB")
+    # The history in memory takes over an hour to fill.
+    charged = peak + maps + history.MIN_BYTES / 2**20
+    request = int(REQUESTS["memory"].removesuffix("Mi"))
+    show("  with its maps and a full history", charged, "MiB", request, "the chart's request")

@@ -15,8 +15,13 @@ def cpu_seconds(pid):
     return time.clock_gettime((~pid << 3) | 2)
 
 
-def resident_mebibytes(pid):
-    return int(Path(f"/proc/{pid}/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
+def resident_mebibytes(pid, peak=False):
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:" if peak else "VmRSS:")[2].split()[0]) / 1024
+
+
+def map_mebibytes(maps):
+    return sum(bpf_figure("map", id_, "memlock") for id_ in maps) / 2**20
 
 
 def bpf_figure(kind, id_, name):

@@ -6,17 +6,26 @@ import subprocess
 from pathlib import Path
 
 from tests.kernel import commands, rig
+from tests.testbed.cache import cached
 
 #: Microseconds of work for a request, and between requests.
 LIGHT, MEDIUM, CROWDED = (100, 50_000), (300, 30_000), (300, 5000)
+#: Before a command: the kernel kills it when the benchmark ends, however that happens.
+TIED = ("setpriv", "--pdeathsig=KILL")
+
+
+def handler():
+    source = Path(__file__).with_name("handler.c")
+
+    def build(folder):
+        subprocess.run(["gcc", "-O1", "-o", folder / "handler", source], check=True)
+
+    return cached("handler", source.read_text(), build) / "handler"
 
 
 class Loads:
     def __init__(self, node, folder):
         self._node, self._folder = node, Path(folder)
-        self._program = self._folder / "handler"
-        source = Path(__file__).with_name("handler.c")
-        subprocess.run(["gcc", "-O1", "-o", self._program, source], check=True)
 
     def handlers(self, pods, *arguments):
         """One process in each of so many new pods."""
@@ -25,7 +34,7 @@ class Loads:
         )
 
     def handlers_in(self, cgroups, *arguments):
-        command = [self._program, *map(str, arguments)]
+        command = [*TIED, handler(), *map(str, arguments)]
         return [rig.until_stopped(self._node.spawn(path, command)) for path in cgroups]
 
     def readers(self, pods):
@@ -37,7 +46,7 @@ class Loads:
 
     def ping_pong(self, cgroups):
         """Two processes on one CPU that pass a byte back and forth. Stopping one stops both."""
-        pinned = ["taskset", "-c", str(rig.CPUS[-1]), *rig.load("ping_pong", 3600)]
+        pinned = [*TIED, "taskset", "-c", str(rig.CPUS[-1]), *rig.load("ping_pong", 3600)]
         parent = self._node.spawn(rig.new_pod()[0], pinned)
         child = commands.until(Path(f"/proc/{parent.pid}/task/{parent.pid}/children").read_text)
         if cgroups == 2:
