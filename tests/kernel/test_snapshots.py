@@ -104,6 +104,58 @@ for n in range(10**6): {access}; print(n, file=log, flush=True); time.sleep(0.01
     assert f"{disk}/archive" not in [each.path for each in found.files]
 
 
+def start_script(node, disk, child):
+    """A parent that logs, and runs one child after another, as a shell script does."""
+    (disk / "table").write_bytes(bytes(4 * MI))
+    code = f"""
+log = open('{disk}/log', 'a')
+ready()
+while True:
+    if not os.fork():
+        open('/proc/self/comm', 'w').write('worker')
+        fd = os.open('{disk}/table', os.O_WRONLY | os.O_DIRECT)
+        {child}
+        os._exit(0)
+    os.wait(); print('done', file=log, flush=True)
+"""
+    start(node, "script", code)
+
+
+def test_what_children_wrote_is_not_given_to_their_parents_log(node, disk):
+    start_script(node, disk, "for n in range(30): os.write(fd, block); time.sleep(0.01)")
+    found = look(node, "disk")
+    assert (found.files[0].path, found.files[0].process) == (f"{disk}/table", "worker")
+    assert "script" not in [each.name for each in found.processes]
+
+
+def test_no_bystanders_log_is_named_for_writers_that_end_unseen(node, disk):
+    start_script(node, disk, "os.write(fd, block); os.close(fd); log.close(); time.sleep(0.01)")
+    code = f"""
+log = open('{disk}/other.log', 'a')
+ready()
+while True: print('alive', file=log, flush=True); os.fsync(log); time.sleep(0.2)
+"""
+    start(node, "logger", code)
+    found = look(node, "disk")
+    assert {each.process for each in found.files} <= {"worker"}
+    assert {each.name for each in found.processes} <= {"worker"}
+
+
+def test_a_snapshot_has_the_bytes_that_the_kernel_counted(node, disk):
+    code = f"""
+fd = os.open('{disk}/table', os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+ready()
+while True: os.pwrite(fd, block, 0); time.sleep(0.01)
+"""
+    counters = Path(f"/proc/{start(node, 'hog', code).pid}/io")
+
+    def written():
+        return int(counters.read_text().partition("\nwrite_bytes:")[2].split()[0])
+
+    before, found, after = written(), look(node, "disk"), written()
+    assert (after - before) / 2 < found.moved <= after - before
+
+
 def test_a_file_in_memory_is_found_by_its_writer(node):
     with tempfile.NamedTemporaryFile(dir="/dev/shm") as file:
         write = f"f = open('{file.name}', 'wb', 0); f.write(bytes(3 << 20))"

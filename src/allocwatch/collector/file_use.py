@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from allocwatch.collector import census
 from allocwatch.collector.mounts import Mount, PodVolumes, mounts_of
+from allocwatch.collector.process_io import ProcessIo
 from allocwatch.collector.tree import as_text
 from allocwatch.kernel import files
 from allocwatch.model.samples.snapshot import MAX_FILES, File, shortened
@@ -73,29 +74,16 @@ def _open_files(pid: int, wanted: Callable[[Mount], bool], in_time: InTime) -> I
 class DiskUse:
     """Looks several times, since one file after another may be open for a moment each."""
 
-    def __init__(self, volumes: PodVolumes, in_time: InTime) -> None:
-        self._volumes, self._in_time = volumes, in_time
-        self._first: dict[int, tuple[int, int]] | None = None
-        #: By PID, the bytes that it read from and wrote to disks since the first look.
-        self.moved: dict[int, int] = {}
+    def __init__(self, io: ProcessIo, volumes: PodVolumes, in_time: InTime) -> None:
+        self._io, self._volumes, self._in_time = io, volumes, in_time
         self._positions: dict[tuple[int, str], int] = {}
-        self._files: dict[tuple[int, int], tuple[tuple[int, ...], File]] = {}
+        #: By PID, device and inode.
+        self._files: dict[tuple[int, int, int], tuple[tuple[int, ...], File]] = {}
 
     def look(self, processes: Mapping[int, str | None]) -> None:
-        counters = {pid: _io(pid) for pid in self._in_time(processes)}
-        if self._first is None:
-            self._first = counters
-            return
-        reads, writes = {}, {}
-        for pid, (read, written) in counters.items():
-            read_then, written_then = self._first.get(pid, (0, 0))
-            reads[pid], writes[pid] = read - read_then, written - written_then
-            self.moved[pid] = reads[pid] + writes[pid]
-        # One long write or fsync moves no counter, but its process sleeps.
-        ranked = sorted(counters, key=lambda pid: (self.moved[pid], counters[pid]), reverse=True)
-        for pid in ranked[:_MAX_BUSY_PROCESSES]:
+        for pid in self._io.read(self._in_time(processes))[:_MAX_BUSY_PROCESSES]:
             for each in _open_files(pid, lambda mount: mount.on_disk, self._in_time):
-                self._note(pid, processes[pid], each, reads[pid], writes[pid])
+                self._note(pid, processes[pid], each, *self._io.own[pid])
 
     def _note(self, pid: int, container: str | None, each: _Open, read: int, written: int) -> None:
         status = each.status
@@ -110,18 +98,17 @@ class DiskUse:
         # A process that reads hard also writes its log, and one that writes at offsets has a
         # position only in its log. So size decides where the position does not account for it.
         rank = (busy, advanced if 10 * advanced >= busy else 0, status.st_size)
-        identity = (status.st_dev, status.st_ino)
+        identity = (pid, status.st_dev, status.st_ino)
         if identity not in self._files or self._files[identity][0] <= rank:
             self._files[identity] = rank, each.file(pid, container, self._volumes, use)
 
     def busiest(self) -> tuple[File, ...]:
-        ranked = sorted(self._files.values(), key=lambda each: each[0], reverse=True)
-        return tuple(file for _, file in ranked[:MAX_FILES])
-
-
-def _io(pid: int) -> tuple[int, int]:
-    text = files.read(f"/proc/{pid}/io")
-    return files.field(text, b"read_bytes:") or 0, files.field(text, b"write_bytes:") or 0
+        found: dict[tuple[int, int], File] = {}
+        ranked = sorted(self._files.items(), key=lambda each: each[1][0], reverse=True)
+        for (pid, device, inode), (_, file) in ranked:
+            if self._io.matters(pid):
+                found.setdefault((device, inode), file)
+        return tuple(found.values())[:MAX_FILES]
 
 
 def largest_in_memory(

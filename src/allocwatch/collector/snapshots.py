@@ -10,6 +10,7 @@ from allocwatch.collector import census
 from allocwatch.collector.census import Cgroups
 from allocwatch.collector.file_use import DiskUse, largest_in_memory
 from allocwatch.collector.mounts import PodVolumes
+from allocwatch.collector.process_io import ProcessIo
 from allocwatch.collector.tree import as_text
 from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
@@ -19,7 +20,7 @@ from allocwatch.model.samples.processes import Census, Group, groups
 from allocwatch.model.samples.snapshot import Processes, Snapshot, Subject, Volume, shortened
 
 #: Rates are over this long, and what comes and goes is looked for so many times in it.
-_WATCH_SECONDS, _LOOKS = 1.0, 5
+_WATCH_SECONDS, _LOOKS = 1.0, 4
 #: For each pass over a consumer's processes or files.
 _PASS_SECONDS = 2.0
 _MAX_WITH_FILES = 32
@@ -77,12 +78,13 @@ class _Look:
         )
 
     def disk(self) -> Snapshot:
-        use = DiskUse(PodVolumes(self._kubelet, self._who.uid), self._in_time)
+        io = ProcessIo(self._in_time(self._cgroups.processes()))
+        use = DiskUse(io, PodVolumes(self._kubelet, self._who.uid), self._in_time)
         for _ in self._looks():
             use.look(self._cgroups.processes())
 
         def moved(group: Group) -> int:
-            return sum(use.moved.get(pid, 0) for pid in group.pids)
+            return sum(sum(io.own.get(pid, ())) for pid in filter(io.matters, group.pids))
 
         return Snapshot(
             time=self._time,
@@ -90,6 +92,7 @@ class _Look:
             subject="disk",
             processes=self._ranked(None, self._census(), moved),
             files=use.busiest(),
+            moved=io.total,
             partial=self._partial,
         )
 
@@ -104,12 +107,12 @@ class _Look:
             yield item
 
     def _looks(self) -> Iterator[None]:
-        """At least two, and fewer than all where they are slow."""
-        until = time.monotonic() + _PASS_SECONDS
+        """At least one, and fewer than all where they are slow."""
+        until = self._deadline
         for number in range(_LOOKS):
-            if number >= 2 and time.monotonic() > until:
+            if number and time.monotonic() > until:
                 return
-            time.sleep(_WATCH_SECONDS / (_LOOKS - 1) if number else 0)
+            time.sleep(_WATCH_SECONDS / _LOOKS)
             self._begin_pass()
             yield
 

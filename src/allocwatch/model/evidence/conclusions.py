@@ -14,14 +14,14 @@ _MIN_GROWTH = 0.05
 T = TypeVar("T")
 
 
-def shown(snapshot: Snapshot) -> tuple[bool, float]:
-    """How much of the trouble it caught. One that comes after a kill can have missed it all."""
+def shown(snapshot: Snapshot) -> tuple[float, ...]:
+    """How much of the trouble it caught. One that comes after its end can have missed it all."""
     if snapshot.subject == "disk":
-        return bool(snapshot.files), bool(snapshot.processes)
+        return snapshot.moved, bool(snapshot.files)
     if snapshot.subject == "cpu":
-        return True, sum(each.cpu or 0 for each in snapshot.processes)
+        return (sum(each.cpu or 0 for each in snapshot.processes),)
     heaps = sum(each.memory or 0 for each in snapshot.processes)
-    return True, heaps + sum(each.bytes for each in snapshot.volumes)
+    return (heaps + sum(each.bytes for each in snapshot.volumes),)
 
 
 def concluded(found: Evidence, first: Snapshot | None) -> Evidence:

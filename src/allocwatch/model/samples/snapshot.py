@@ -62,6 +62,8 @@ class Snapshot(Struct, frozen=True, kw_only=True, omit_defaults=True):
     processes: tuple[Processes, ...] = ()
     files: tuple[File, ...] = ()
     volumes: tuple[Volume, ...] = ()
+    #: For a disk, the bytes that the consumer read and wrote while it was watched.
+    moved: _Figure = 0
     #: Its memory against all the past that the agent had seen, which a reader may not have.
     levels: tuple[Level, ...] = ()
     #: Its time ran out before it had seen every process or file.

@@ -161,3 +161,16 @@ def test_a_daemon_that_was_never_healthy_gets_the_room_in_its_reservation():
     usages = [daemon("indexer.service", memory=memory(n)) for n in range(10, 3000, 30)]
     (change,) = concluded(usages, beside=[daemon("ssh.service", memory=200 * MI)]).changes
     assert (change.value, change.ceiling) == (816 * MI, True)
+
+
+@pytest.mark.parametrize("paths", [("/data/orders.csv",), ()])
+def test_a_snapshot_that_came_after_the_writing_does_not_name_the_log(paths):
+    def on_disk(moved, *paths):
+        files = tuple(File(path=path, bytes=4096, use="written") for path in paths)
+        return Snapshot(time=START, who=API, subject="disk", files=files, moved=moved)
+
+    first, last = samples([pod("shop/api")])
+    inquiry, taken = Inquiry(), (on_disk(40 * MI, *paths), on_disk(4096, "/tmp/export.log"))
+    inquiry.begin(first)
+    report = inquiry.follow(report_of(pod("shop/api")), structs.replace(last, snapshots=taken))
+    assert [each.file.path for each in report.evidence if each.file] == list(paths)
