@@ -11,6 +11,7 @@ from allocwatch.model.measuring.limits import Limit
 from allocwatch.model.report import Headroom, Report, Trend, Until
 from allocwatch.model.thresholds import (
     HORIZON_SECONDS,
+    MOST,
     TREND_PARTS,
     TREND_SECONDS,
     USUAL_SECONDS,
@@ -43,7 +44,10 @@ class Trends:
                 within=TREND_SECONDS / TREND_PARTS if trend else USUAL_SECONDS,
                 ahead=trend.bytes_per_second * trend.seconds_left if trend else 0,
             )
-            suspect = first_suspect(weighed)
+            # One who grew a little, just after others took much, is not behind the trend.
+            fall = trend.bytes_per_second * TREND_SECONDS if trend else 0
+            if sum(each.suspect.bytes for each in weighed) >= MOST * fall:
+                suspect = first_suspect(weighed)
         machine = structs.replace(report.machine, memory_trend=trend, memory_suspect=suspect)
         return structs.replace(report, machine=machine)
 

@@ -311,6 +311,17 @@ def test_a_trend_does_not_name_a_pod_that_touches_the_heap_that_it_requested(req
     assert (machine.memory_suspect and machine.memory_suspect.name) == suspect
 
 
+@pytest.mark.parametrize(("began", "suspect"), [(0, "late"), (33, None)])
+def test_a_trend_does_not_name_one_who_grew_only_at_its_end(began, suspect):
+    """Until `began` the fall is nobody's, as that of files which a job leaves behind."""
+    intervals = [[pod("late", memory=2 * max(0, n - began) * MI)] for n in range(50)]
+    machine = on_machine(
+        intervals, lambda n: Machine(memory_total=8 * GI, memory_available=(900 - 2 * n) * MI)
+    )[-1].machine
+    assert machine.memory_trend
+    assert (machine.memory_suspect and machine.memory_suspect.name) == suspect
+
+
 def test_large_writes_that_a_disk_took_with_ease_do_not_excuse_a_hog_of_small_reads():
     easy = Disk(busy_us=100_000, queued_us=100_000, completed=DiskLoad(50, 0, 50 * MI))
     interval = [pod("web", blocked=Blocked(io_us=500_000)), pod("hog")]
