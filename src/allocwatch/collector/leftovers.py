@@ -93,7 +93,10 @@ class Leftovers:
     def follow(self, own: Mapping[str, Memory], consumers: Consumers) -> list[Leftover]:
         """`own` has the memory of each cgroup at which a consumer begins, less those below it."""
         parents = [path for path in self._tree.parents() if path in own]
-        ended = self._ended(own, parents, consumers)
+        # Of these some were removed after the tree was last brought up to date.
+        unread = self._tree.owners().keys() - own.keys()
+        uncounted = set(filter(self._tree.hierarchy.exists, unread))
+        ended = self._ended(unread - uncounted, parents, consumers)
         # What is there at the first sample was left by nobody who can be named.
         earlier, before, self._pools, self._own = self._own or own, self._pools, {}, own
         found = []
@@ -102,7 +105,7 @@ class Leftovers:
                 size = _amount(own[path], kind)
                 pool = before.get((path, kind)) or _Pool(kind, _amount(earlier.get(path), kind))
                 self._pools[path, kind] = pool
-                is_empty = size >= NOISE and self._is_empty(path, own)
+                is_empty = size >= NOISE and self._is_empty(path, uncounted)
                 pool.follow(size, ended.get((path, kind), {}), is_empty and self._sees_all)
                 found += [Leftover(path, who, kind, n) for who, n in pool.named.items()]
                 rest = size - sum(pool.named.values())
@@ -110,19 +113,19 @@ class Leftovers:
                     found.append(Leftover(path, None, kind, rest))
         return found
 
-    def _is_empty(self, parent: str, own: Mapping[str, Memory]) -> bool:
+    def _is_empty(self, parent: str, uncounted: set[str]) -> bool:
         """No process runs in it, nor in a cgroup below it whose memory is not counted apart."""
         owners = self._tree.owners()
-        if parent == "/" or any(owners[path][1] == parent for path in owners.keys() - own.keys()):
+        if parent == "/" or any(owners[path][1] == parent for path in uncounted):
             return False
         return not self._tree.hierarchy.processes(parent)
 
     def _ended(
-        self, own: Mapping[str, Memory], parents: list[str], consumers: Consumers
+        self, vanished: set[str], parents: list[str], consumers: Consumers
     ) -> dict[tuple[str, Kind], Counter[ConsumerCounters]]:
         """By the nearest parent that is still there: what each had when it was last read."""
         found = defaultdict[tuple[str, Kind], Counter[ConsumerCounters]](Counter)
-        for path, consumer in dict(self._gone(own, consumers)).items():
+        for path, consumer in dict(self._gone(vanished, consumers)).items():
             above = max((p for p in parents if path.startswith(p.rstrip("/") + "/")), default="")
             for kind in _KINDS:
                 held = found[above, kind]
@@ -137,14 +140,13 @@ class Leftovers:
         return found
 
     def _gone(
-        self, own: Mapping[str, Memory], consumers: Consumers
+        self, vanished: set[str], consumers: Consumers
     ) -> Iterator[tuple[str, ConsumerCounters]]:
         told, removed = self._removed, self._tree.removed()
         self._removed = set(removed)
         for id_, cgroup in removed.items():
             if id_ not in told and cgroup.is_owner:
                 yield cgroup.path, consumers.of(cgroup.place)
-        # These were removed after the tree was last brought up to date.
         owners = self._tree.owners()
-        for path in (self._own.keys() - own.keys()) & owners.keys():
+        for path in vanished:
             yield path, consumers.of(owners[path][0])

@@ -10,6 +10,7 @@ from allocwatch.kernel.cgroupfs import Hierarchy
 from allocwatch.kernel.probes import InotifyUse
 from allocwatch.kernel.tables import Tables
 from allocwatch.model.budgets.node import Volume
+from allocwatch.model.samples.cgroup_role import CgroupRole
 from allocwatch.model.samples.conditions import NEARLY_FULL, Table, TableName
 from allocwatch.model.samples.sample import MAX_HOLDERS
 
@@ -26,7 +27,8 @@ class FullTables:
         self._tables, self._tree, self._pids, self._whole = Tables(proc), tree, pids, whole
         self._holders = TableHolders(self._tables)
         self._pid_limits: dict[str, int | None] = {}
-        self._samples = 0
+        self._places: dict[str, CgroupRole] = {}
+        self._samples, self._version = 0, -1
         self.missing: dict[str, str] = {}
 
     def read(
@@ -101,20 +103,10 @@ class FullTables:
             yield "pids", None, tasks, most, counts
         if self._pids is None:
             return
-        self._samples += 1
-        known = self._pid_limits if self._samples % _LIMIT_SAMPLES else {}
-        # Under systemd each container has a limit too, of 15% of the machine's by default.
-        places = {
-            each.path: each.place
-            for each in tree.cgroups.values()
-            if not each.removed and (each.is_owner or each.place.scope == "container")
-        }
-        self._pid_limits = {
-            path: known[path] if path in known else self._pids.pid_limit(path) for path in places
-        }
+        self._refresh_limits(tree, self._pids)
         own: dict[ConsumerCounters, list[tuple[int, int]]] = {}
         for path, limit in self._pid_limits.items():
-            place = places[path]
+            place = self._places[path]
             if limit and place.scope == "kubepods":
                 pods = {c.key: n for c, n in pids.items() if c.who.slice == "kubepods"}
                 if limit := self._limit_if_near(path, used := sum(pods.values())):
@@ -127,6 +119,22 @@ class FullTables:
         for owner, limits in own.items():
             used, limit = max(limits, key=lambda each: each[0] / each[1])
             yield "pids", owner.who.title, used, limit, {owner.key: used}
+
+    def _refresh_limits(self, tree: Tree, pids: Hierarchy) -> None:
+        self._samples += 1
+        known = self._pid_limits if self._samples % _LIMIT_SAMPLES else {}
+        if known and self._version == tree.version:
+            return
+        self._version = tree.version
+        # Under systemd each container has a limit too, of 15% of the machine's by default.
+        self._places = {
+            each.path: each.place
+            for each in tree.cgroups.values()
+            if not each.removed and (each.place.scope == "container" or each.is_owner)
+        }
+        self._pid_limits = {
+            path: known[path] if path in known else pids.pid_limit(path) for path in self._places
+        }
 
     def _limit_if_near(self, path: str, used: int) -> int | None:
         """It is read again, since a shortage must not be told of a limit that has been raised."""

@@ -66,18 +66,23 @@ class Hierarchy:
     def file(self, path: str, name: str) -> str:
         return f"{self.directory}{path}/{name}"
 
+    def exists(self, path: str) -> bool:
+        return os.path.isdir(self.file(path, ""))
+
     def _text(self, path: str, name: str) -> bytes | None:
         return self.read(self.file(path, name))
 
     def _number(self, path: str, name: str) -> int | None:
         return files.as_number(self._text(path, name))
 
-    def walk(self) -> Iterator[tuple[int, str]]:
-        """Each cgroup's id and path, parents first."""
+    def walk(self, enters: Callable[[str], bool] = lambda _: True) -> Iterator[tuple[int, str]]:
+        """Each cgroup's id and path, parents first. It looks below only those that it `enters`."""
         pending = [(os.stat(self.directory).st_ino, "")]
         while pending:
             id_, path = pending.pop()
             yield id_, path or "/"
+            if not enters(path or "/"):
+                continue
             try:
                 with os.scandir(self.directory + path) as entries:
                     pending += [

@@ -8,6 +8,7 @@ import pytest
 
 from allocwatch.collector.leftovers import _shared_out
 from allocwatch.collector.sampling import Collector
+from allocwatch.kernel.cgroupfs import Hierarchy
 from allocwatch.kernel.procfs import Procfs
 from allocwatch.kernel.slabs import largest_slabs
 from allocwatch.kube.discovery import Discovery
@@ -160,6 +161,25 @@ def test_what_was_written_since_the_last_sample_needs_one_candidate(node, seen, 
     node.held()
     node.write(JOB, 800 - seen)
     node.end(*ended)
+    assert node.held() == {named: (800, 800)}
+
+
+@pytest.mark.usefixtures("with_bpf")
+@pytest.mark.parametrize(("seen", "named"), [(600, "job.service"), (0, SLICE)])
+def test_one_that_goes_before_it_is_first_read_has_ended_too(node, monkeypatch, seen, named):
+    node.write(JOB, seen)
+    node.held()
+    node.write(JOB, 800 - seen)
+    node.end(JOB)
+    node.write(OTHER, 0)
+    read = Hierarchy.memory
+
+    def read_too_late(hierarchy, path, *more):
+        if path == f"/{OTHER}":
+            node.end(OTHER)
+        return read(hierarchy, path, *more)
+
+    monkeypatch.setattr(Hierarchy, "memory", read_too_late)
     assert node.held() == {named: (800, 800)}
 
 

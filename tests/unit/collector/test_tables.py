@@ -69,6 +69,13 @@ def test_a_limit_of_pids_that_is_raised_ends_the_shortage_at_once(folder, cgroup
         assert tables(collector) == []
 
 
+def test_the_limit_of_a_new_pod_counts_from_its_first_sample(folder):
+    with watching(folder) as collector:
+        assert tables(collector) == []
+        folder.cgroup(f"/kubepods/pod{uid(2)}", tasks=19, pid_limit=20)
+        assert tables(collector) == [("pids", uid(2), 19, 20, {f"pod/{uid(2)}": 19})]
+
+
 def test_the_volume_of_a_pod_that_has_gone_is_no_shortage(folder, monkeypatch):
     volumes = tuple(Volume(uid(n), f"shop/data-{n}", Space(100, 95, 5)) for n in (1, 2))
     monkeypatch.setattr(Discovery, "storage", lambda _: Storage(volumes=volumes))

@@ -14,7 +14,8 @@ def shortages(sample: Sample) -> tuple[TableShortage, ...]:
             used=table.used,
             limit=table.limit,
             holders=tuple(
-                Holder(amount=amount, **usage.who.identity())
+                # The search for holders is older than the count.
+                Holder(amount=min(amount, table.used), **usage.who.identity())
                 for key, amount in sorted(table.holders.items(), key=lambda item: -item[1])
                 if (usage := sample.consumers.get(key))
             ),
