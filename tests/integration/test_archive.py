@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from allocwatch.agent import archiver as archivers
-from allocwatch.store import bucket
+from allocwatch.store import bucket, places
 from allocwatch.store.bucket import Bucket
 from allocwatch.store.folder import Folder
 from tests.kernel.commands import until
@@ -108,6 +108,27 @@ def test_a_hung_disk_does_not_keep_the_last_minutes_from_the_archive(agent, url,
         assert LEAK[-40] in archived(url)
     finally:
         answer.set()
+
+
+def test_a_disk_that_catches_up_does_not_hide_what_went_up_meanwhile(agent, url, monkeypatch):
+    """The last minutes go up under the name of a file that then ends before them."""
+    answer, append = threading.Event(), Folder.append
+
+    def late(folder, entry):
+        if entry.stamp.time >= LEAK[300].time:
+            answer.wait()
+        append(folder, entry)
+
+    monkeypatch.setattr(Folder, "append", late)
+    node = agent()
+    try:
+        node.feed(LEAK)
+        until(lambda: [each for each in archived(url) if each.time >= LEAK[-3].time])
+    finally:
+        answer.set()
+    until(lambda: sum("-whole." in name for name in places.files(Bucket(url) / "node1")) == 3)
+    assert all_but_the_last_ten_seconds(url)
+    assert "shop/import-1" in run("top", "--replay", f"{url}/node1", "--since", "10s").stdout
 
 
 def test_a_finished_file_goes_up_once(agent, url, monkeypatch):

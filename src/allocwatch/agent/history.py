@@ -14,9 +14,9 @@ from allocwatch.store.format import END_OF_FRAME, HEADER, Packer, frame, header,
 from allocwatch.store.ranges import Span, Stamp, is_covered, stamp_of, within
 from allocwatch.store.unpack import Line, Unpacker, is_header
 
-#: It holds this long, or as much longer as fits in `_MIN_BYTES`.
+#: It holds this long, or as much longer as fits in `MIN_BYTES`.
 MIN_SECONDS = 1200
-_MIN_BYTES = 4 * 2**20
+MIN_BYTES = 4 * 2**20
 MAX_BYTES = 32 * 2**20
 #: A follower that falls further behind is dropped: a gap would hide incidents from it.
 _MAX_LAG = 8
@@ -70,7 +70,7 @@ class History:
     def _is_full(self, now: float) -> bool:
         second = self._frames[1]
         enough = bool(second) and now - second[0].monotonic >= MIN_SECONDS
-        return self._bytes > self._most_bytes or (enough and self._bytes > _MIN_BYTES)
+        return self._bytes > self._most_bytes or (enough and self._bytes > MIN_BYTES)
 
     def recent(self, seconds: float) -> Iterator[bytes]:
         """A whole recording: the last `seconds`, and the sample that their first interval needs."""

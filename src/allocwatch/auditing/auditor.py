@@ -4,6 +4,7 @@ import math
 import os
 import re
 import time
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -88,9 +89,11 @@ def read_layout(options: NodeOptions, settings: Settings | None) -> Layout:
     prefix = (options.subtree or "").rstrip("/")
     # Without systemd, a reserved cgroup can lie below what counts as one daemon.
     named = set(map(settings.on_disk, RESERVATIONS)) if settings else set()
-    cgroups = {}
-    for path in {path for each in set(found) if each for _, path in each.walk()}:
-        place = classify(path)
+    cgroups, place_of = {}, cache(classify)
+    # No rule looks inside a pod, and listing the pods' folders would be most of an audit's cost.
+    walks = (each.walk(lambda path: place_of(path).kind != "pod") for each in set(found) if each)
+    for path in {path for walk in walks for _, path in walk}:
+        place = place_of(path)
         if place.owner == path or place.scope == "qos" or named & {path, prefix + path}:
             cgroups[(prefix + path).rstrip("/") or "/"] = _read(found, path, place)
     pids = found.pids

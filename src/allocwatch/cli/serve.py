@@ -86,6 +86,7 @@ def serve(
     from allocwatch.agent.announcer import Announcer
     from allocwatch.agent.archiver import Archiver
     from allocwatch.agent.events import EventWriter
+    from allocwatch.agent.heap import keep_heap_small
     from allocwatch.agent.history import History
     from allocwatch.agent.indexer import Indexer
     from allocwatch.agent.log import Log
@@ -101,6 +102,7 @@ def serve(
     from allocwatch.model.timeline import Timeline
     from allocwatch.store.bucket import Bucket
 
+    keep_heap_small()
     recorder = _recorder(state_dir, state_size, state_age, starved_after)
     state = State(interval, metrics_level)
     history = History(older=recorder.read if recorder else None)

@@ -1,7 +1,7 @@
 """How much work a container's CPU limit held back, from its 100 ms bins."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from allocwatch.kernel import abi, bins
 from allocwatch.kernel.probes import Gain
@@ -26,12 +26,13 @@ def backlog(series: Sequence[int], quota: float) -> float:
 
 
 def find_backlogs(
-    accounts: Iterable[tuple[CgroupRole, Gain]], numbers: range, namer: Namer
+    accounts: Sequence[tuple[CgroupRole, Gain]], numbers: range, namer: Namer
 ) -> dict[str, dict[str, int]]:
     """By pod UID: microseconds for its most throttled container, if that can have slowed it."""
     rings, throttled = Counter[tuple[str, str]](), Counter[tuple[str, str]]()
+    held_back = {place.pod_uid for place, gain in accounts if gain.waits and gain.waits[1]}
     for place, gain in accounts:
-        if place.pod_uid and place.container_id:
+        if place.pod_uid in held_back and place.pod_uid and place.container_id:
             container = place.pod_uid, namer.container(place.pod_uid, place.container_id)
             rings[container] += gain.ring
             throttled[container] += gain.waits[1] if gain.waits else 0

@@ -11,7 +11,7 @@ from allocwatch.model.samples.naming import Namer
 from allocwatch.model.samples.sample import Waits
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Histogram:
     sum_ns: int = 0
     counts: list[int] = field(default_factory=lambda: [0] * WAIT_BUCKETS)

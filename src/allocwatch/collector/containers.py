@@ -14,6 +14,7 @@ from allocwatch.collector.consumers import ConsumerCounters, Consumers
 from allocwatch.collector.tree import Tree
 from allocwatch.kernel.cgroupfs import Hierarchy
 from allocwatch.model.samples.memory_kinds import MIB, MemoryByKind
+from allocwatch.model.samples.naming import Namer
 from allocwatch.model.samples.sample import Memory
 
 _MOVED_SHARE = 0.02
@@ -27,6 +28,9 @@ class _Reading(NamedTuple):
     #: By container id.
     paths: Mapping[str, str]
     figures: dict[str, MemoryByKind]
+    #: The figures by name, and who gave those names.
+    named: dict[str, MemoryByKind]
+    namer: Namer | None = None
 
 
 class Containers:
@@ -47,7 +51,7 @@ class Containers:
             return {}
         self._find(tree)
         earlier, self._readings = self._readings, {}
-        found = {}
+        found, namer = {}, consumers.namer
         for consumer, of_pod in memory.items():
             if not (uid := consumer.who.uid) or not (paths := self._paths.get(uid)):
                 continue
@@ -58,15 +62,10 @@ class Containers:
                     id_: _read(tree.hierarchy, path, has_swap) for id_, path in paths.items()
                 }
                 known = {id_: each for id_, each in figures.items() if each}
-                reading = _Reading(monotonic, of_pod, paths, known)
-            self._readings[uid] = reading
-            pod = consumers.namer.pods.get(uid)
-            # While a container restarts it can have two cgroups, and the larger one counts.
-            found[consumer] = {
-                consumers.namer.container(uid, id_): each
-                for id_, each in sorted(reading.figures.items(), key=lambda item: item[1].held)
-                if each.held > MIB or (pod and id_ in pod.containers)
-            }
+                reading = _Reading(monotonic, of_pod, paths, known, {})
+            if reading.namer is not namer:
+                reading = reading._replace(named=_named(reading.figures, uid, namer), namer=namer)
+            self._readings[uid], found[consumer] = reading, reading.named
         return found
 
     def _find(self, tree: Tree) -> None:
@@ -80,15 +79,24 @@ class Containers:
                 self._paths.setdefault(place.pod_uid, {})[place.container_id] = cgroup.path
 
 
+def _named(figures: Mapping[str, MemoryByKind], uid: str, namer: Namer) -> dict[str, MemoryByKind]:
+    pod = namer.pods.get(uid)
+    # While a container restarts it can have two cgroups, and the larger one counts.
+    return {
+        namer.container(uid, id_): each
+        for id_, each in sorted(figures.items(), key=lambda item: item[1].held)
+        if each.held > MIB or (pod and id_ in pod.containers)
+    }
+
+
 def _holds(reading: _Reading, paths: Mapping[str, str], now: Memory, monotonic: float) -> bool:
     then = reading.of_pod
-    kinds = (
-        (now.anon, then.anon),
-        (now.kernel, then.kernel),
-        (now.tmpfs, then.tmpfs),
-        (now.swap, then.swap),
+    moved = max(
+        abs(now.anon - then.anon),
+        abs((now.kernel or 0) - (then.kernel or 0)),
+        abs((now.tmpfs or 0) - (then.tmpfs or 0)),
+        abs((now.swap or 0) - (then.swap or 0)),
     )
-    moved = max(abs((new or 0) - (old or 0)) for new, old in kinds)
     return (
         moved < max(MIB, _MOVED_SHARE * then.unreclaimable)
         and monotonic - reading.monotonic < _STALE_SECONDS

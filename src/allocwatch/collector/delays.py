@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from allocwatch.collector.consumers import ConsumerCounters
 from allocwatch.collector.meter import Holders
@@ -22,7 +23,7 @@ MIN_PERIOD = 4
 _MOST_PAIRS = abi.MAX_PAIRS * 7 // 8
 
 
-class Sampled(NamedTuple):
+class Sampled(Struct, frozen=True, gc=False):
     """How often a waiter's holder was looked up, and the time that this stands for."""
 
     samples: int = 0

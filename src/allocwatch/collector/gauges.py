@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import structs
 
 from allocwatch.collector.consumers import ConsumerCounters, Consumers
-from allocwatch.collector.tree import Tree, less_children
+from allocwatch.collector.tree import Tree, children_of, less_children
 from allocwatch.kernel.cgroupfs import Hierarchy
 from allocwatch.model.samples.sample import Memory
 
@@ -16,6 +16,13 @@ def add(a: Memory, b: Memory, sign: int = 1) -> Memory:
     """Every figure that both have. Limits do not add up, and neither has one."""
     pairs = zip(structs.astuple(a), structs.astuple(b), strict=True)
     sums: list[Any] = [None if x is None or y is None else x + sign * y for x, y in pairs]
+    return Memory(*sums)
+
+
+def _total(some: Iterable[Memory]) -> Memory:
+    """Every figure that all have."""
+    columns = zip(*map(structs.astuple, some), strict=True)
+    sums: list[Any] = [None if None in column else sum(column) for column in columns]
     return Memory(*sums)
 
 
@@ -41,8 +48,11 @@ def read_memory(tree: Tree, has_swap: bool) -> tuple[dict[str, Memory], dict[str
     """By path, where a consumer begins: the cgroup's own memory, and that with all below it."""
     read = tree.hierarchy.memory
     whole = {path: memory for path in tree.owners() if (memory := read(path, has_swap))}
-    own = less_children(whole, lambda a, b: add(a, b, -1))
-    return {p: each if each is whole[p] else _not_negative(each) for p, each in own.items()}, whole
+    own = {
+        path: _not_negative(add(whole[path], _total(below), -1))
+        for path, below in children_of(whole).items()
+    }
+    return whole | own, whole
 
 
 def by_consumer(
@@ -68,10 +78,10 @@ def kernel_memory(meminfo: dict[str, int], others: Iterable[Memory]) -> Memory |
         in_use = meminfo["MemTotal"] - meminfo["MemFree"] - meminfo.get("Hugetlb", 0)
     except KeyError:
         return None
-    rest = Memory(0, anon, cache, in_use - anon - cache)
-    for memory in others:
-        rest = add(rest, Memory(0, memory.anon, memory.cache, memory.kernel or 0), -1)
-    rest = _not_negative(rest)
+    kernel = in_use - anon - cache
+    for each in others:
+        anon, cache, kernel = anon - each.anon, cache - each.cache, kernel - (each.kernel or 0)
+    rest = _not_negative(Memory(0, anon, cache, kernel))
     return structs.replace(rest, working_set=rest.unreclaimable)
 
 

@@ -13,7 +13,7 @@ from allocwatch.model.samples.incident import Incident
 from allocwatch.model.samples.sample import Blocked, OverrunBins, Source, Waits
 
 
-class Holders(Struct, frozen=True):
+class Holders(Struct, frozen=True, gc=False):
     """The microseconds for which one consumer waited behind others."""
 
     #: By key.

@@ -258,7 +258,8 @@ class Collector:
         cpus: str | None,
     ) -> Usage:
         namer, uid = self._consumers.namer, consumer.who.uid
-        requests, estimated = requests_of(consumer, self._consumers, self._hierarchies.cpu)
+        cpu = self._hierarchies.cpu
+        requests, estimated = requests_of(consumer, self._consumers, cpu)
         pod = namer.pods.get(uid or "")
         containers: dict[str, int] = {}
         while consumer.containers:
@@ -281,9 +282,7 @@ class Collector:
             delayed_by_us=holders.largest,
             delayed_by_others_us=holders.others,
             delayed_by_replicas_us=holders.replicas,
-            sibling_weights=dict(
-                sibling_weights(consumer, holders, self._consumers, self._hierarchies.cpu)
-            ),
+            sibling_weights=sibling_weights(consumer, holders, self._consumers, cpu),
             blocked=metered.blocked.get(consumer.key) if measured else None,
             hangs=hangs.get(consumer.key, ()),
             waits=consumer.histogram.frozen() if consumer.histogram and measured else None,

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import TypeVar
 
 from allocwatch.kernel.cgroupfs import Hierarchy
@@ -146,20 +147,26 @@ class Tree:
         self.version += 1
 
 
-def less_children(whole: Mapping[str, T], minus: Callable[[T, T], T]) -> dict[str, T]:
-    """By path: each cgroup's figure, less those of the nearest cgroups below it that have one.
-
-    Parents and children are not read at the same instant, so a result can be a little below 0.
-    """
-    own = dict(whole)
+def children_of(whole: Mapping[str, T]) -> dict[str, list[T]]:
+    """By path: the figures of the nearest cgroups below it that have one."""
+    below: dict[str, list[T]] = {}
     for path, figure in whole.items():
         above = path
         while above != "/":
             above = above.rpartition("/")[0] or "/"
-            if above in own:
-                own[above] = minus(own[above], figure)
+            if above in whole:
+                below.setdefault(above, []).append(figure)
                 break
-    return own
+    return below
+
+
+def less_children(whole: Mapping[str, T], minus: Callable[[T, T], T]) -> dict[str, T]:
+    """By path: each cgroup's figure, less its children's.
+
+    Parents and children are not read at the same instant, so a result can be a little below 0.
+    """
+    parents = children_of(whole).items()
+    return dict(whole) | {path: reduce(minus, below, whole[path]) for path, below in parents}
 
 
 def tree_of(hierarchy: Hierarchy | None, known: Tree | None) -> Tree | None:

@@ -149,6 +149,12 @@ class Spell(Struct, frozen=True, kw_only=True):
         return self.start + self.length
 
     @property
+    def stopped(self) -> float:
+        """For how long it can have been hung. It may also have been slowed before or after."""
+        earlier = max(0, self.length - self.felt.seconds)
+        return min(self.length, earlier + self.felt.lost.get("hung", 0))
+
+    @property
     def behind(self) -> list[Behind]:
         """Those with a share of its largest loss that is worth listing, the largest first."""
         cause = self.slowdown.cause

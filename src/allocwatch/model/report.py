@@ -24,7 +24,7 @@ Until = Literal["eviction", "kubepods_limit", "machine"]
 OVERCOMMITTED = ConsumerId(slice="kubepods", kind="other", name="overcommitted requests")
 
 
-class Claim(Struct, frozen=True, kw_only=True):
+class Claim(Struct, frozen=True, kw_only=True, gc=False):
     """A consumer's use of one resource."""
 
     used: float | None = None
@@ -82,7 +82,7 @@ class MemoryClaim(Claim, frozen=True, kw_only=True):
         return most_of(self.hidden, self.held) if self.hidden else None
 
 
-class Stalls(Struct, frozen=True, kw_only=True, rename={"own_threads": "self"}):
+class Stalls(Struct, frozen=True, kw_only=True, gc=False, rename={"own_threads": "self"}):
     """Seconds per second that a consumer lost, summed over its threads."""
 
     #: Waiting for a CPU: behind others, behind itself, and at its own limit.

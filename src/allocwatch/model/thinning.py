@@ -30,7 +30,7 @@ from allocwatch.model.report import (
 )
 from allocwatch.model.samples.clock import jumped
 from allocwatch.model.samples.consumer_id import SLICES, Slice
-from allocwatch.model.samples.merging import merged
+from allocwatch.model.samples.merging import Merger
 from allocwatch.model.samples.sample import BIN_SECONDS, Count, Memory, Sample
 from allocwatch.model.thresholds import BEGINS_SAMPLES
 from allocwatch.model.totals.episodes import Episode
@@ -38,8 +38,6 @@ from allocwatch.model.totals.ledger import Ledger
 
 #: Intervals end on 100 ms edges, so twelve of 5 s can fall a little short of a minute.
 _SECONDS = 59.0
-#: So many samples are held before they are merged, to bound the agent's memory.
-_MAX_HELD = 12
 _MAX_DEPARTED = 200
 _MAX_BURST_PARTS = 10
 
@@ -195,7 +193,7 @@ class Thinner:
         self._begin()
 
     def _begin(self) -> None:
-        self._samples: list[Sample] = []
+        self._merger: Merger | None = None
         #: Without their consumers.
         self._reports: list[Report] = []
         self._steps: list[Step] = []
@@ -205,7 +203,7 @@ class Thinner:
     @property
     def settled(self) -> bool:
         """What it has given covers every sample so far."""
-        return not self._samples
+        return self._merger is None
 
     def push(self, sample: Sample, report: Report | None, ledger: Ledger) -> list[Sample]:
         previous = self._previous
@@ -230,23 +228,24 @@ class Thinner:
             sample = Sample(**{name: getattr(sample, name) for name in Sample.__struct_fields__})
         else:
             steps = (_step(report, gauges_of(sample, report)[0]),)
-        if len(self._samples) >= _MAX_HELD:
-            self._samples = [merged(self._samples)]
         # In this order `finish` works even if a signal comes between these.
         self._reports.append(structs.replace(report, consumers=()))
         self._steps += steps
-        self._samples.append(structs.replace(sample, since=previous.monotonic))
+        if self._merger:
+            self._merger.add(sample)
+        else:
+            self._merger = Merger(structs.replace(sample, since=previous.monotonic))
         self._closed += ledger.closed
         self._seen.update(sample.consumers)
-        long = sample.monotonic - (self._samples[0].since or 0) >= self._seconds
+        long = sample.monotonic - (self._merger.since or 0) >= self._seconds
         crowded = len(self._seen) - len(self._previous.consumers) > _MAX_DEPARTED
         return done + self.finish() if long or crowded or alone else done
 
     def finish(self) -> list[Sample]:
         """What it still holds, as one sample."""
-        if not self._samples:
+        if self._merger is None:
             return []
-        sample, reports = merged(self._samples), self._reports
+        sample, reports = self._merger.merged(), self._reports
         staying = self._previous.consumers.keys() if self._previous else ()
         machines = [report.machine for report in reports]
         known = [each.headroom for each in machines if each.headroom.least is not None]
@@ -275,6 +274,7 @@ def _situation(report: Report) -> object:
         near and (near.suspect and near.suspect.group,),
         {(each.role, each.state) for each in report.outages},
         {each.key for each in report.shortages},
+        set(node.pressures),
         {(each.kind, each.at) for each in report.faults},
         None if report.findings is None else {finding.id for finding in report.findings},
         (node.allocatable, node.kube_reserved, node.system_reserved, node.reserved),

@@ -22,20 +22,16 @@ CONTENT_TYPE = "application/zstd"
 END_OF_FRAME = b"\x01\x00\x00"
 #: A frame's first sample has no earlier one to lean on, and a frame is kept or dropped whole.
 SAMPLES_PER_FRAME = 60
-#: Two mebibytes reach back to the previous sample at well over a thousand pods.
-_WINDOW_LOG = 21
+#: A frame's window must reach back to the previous sample, and more would only take memory. Two
+#: mebibytes do at well over a thousand pods.
+_LEAST_WINDOW_LOG, _MOST_WINDOW_LOG = 19, 21
 Effort = Literal["least", "some", "most"]
 _OPTION = zstd.CompressionParameter
 #: `some` takes five times the CPU for a sixth less size. `most` takes twenty times for a fifth, and
 #: more memory than an agent has. Short matches among counters' digits cost more than they save.
 _EFFORTS = {
     "least": {_OPTION.compression_level: 1, _OPTION.hash_log: 17},
-    "some": {
-        _OPTION.compression_level: 9,
-        _OPTION.min_match: 7,
-        _OPTION.search_log: 6,
-        _OPTION.hash_log: 19,
-    },
+    "some": {_OPTION.compression_level: 9, _OPTION.min_match: 7, _OPTION.search_log: 6},
     "most": {_OPTION.compression_level: 13, _OPTION.min_match: 7},
 }
 _CHECKSUM = {int(zstd.CompressionParameter.checksum_flag): 1}
@@ -80,13 +76,14 @@ class Packer:
 
     def __init__(self, lasting: bool, effort: Effort = "most") -> None:
         """What is `lasting` has a checksum on each frame."""
-        options = {_OPTION.window_log: _WINDOW_LOG, _OPTION.checksum_flag: int(lasting)}
-        options |= _EFFORTS[effort]
-        self._compressor = zstd.ZstdCompressor(options={int(k): v for k, v in options.items()})
+        self._lasting, self._effort = lasting, effort
+        self._compressor: zstd.ZstdCompressor
         #: How many lines the unfinished frame has; 0 between frames.
         self.pending = 0
 
     def pack(self, line: bytes) -> bytes:
+        if not self.pending:
+            self._compressor = self._compressor_for(len(line))
         self.pending = (self.pending + 1) % SAMPLES_PER_FRAME
         compressor = self._compressor
         return compressor.compress(
@@ -96,6 +93,14 @@ class Packer:
     def finish(self) -> bytes:
         pending, self.pending = self.pending, 0
         return self._compressor.flush() if pending else b""
+
+    def _compressor_for(self, length: int) -> zstd.ZstdCompressor:
+        """With room for the lines to double in length."""
+        window = min(max(_LEAST_WINDOW_LOG, (2 * length).bit_length()), _MOST_WINDOW_LOG)
+        options = {_OPTION.window_log: window, _OPTION.checksum_flag: int(self._lasting)}
+        options |= {_OPTION.hash_log: window - 2} if self._effort == "some" else {}
+        options |= _EFFORTS[self._effort]
+        return zstd.ZstdCompressor(options={int(k): v for k, v in options.items()})
 
 
 def lines_of(blocks: Iterable[bytes]) -> Iterator[bytes]:

@@ -38,7 +38,7 @@ class Segment(NamedTuple):
     name: str
     #: From `find`: the other file of the same time, which can stand in for it.
     twin: str | None = None
-    #: An archive's copy of it while it was open, which has more if the node's disk hung.
+    #: An archive's copy of it while it was open, which has more if the node's disk was behind.
     copy: str | None = None
 
     @classmethod
@@ -51,6 +51,11 @@ class Segment(NamedTuple):
     def thinned(self) -> "Segment":
         """Its twin if it has one, for which it then stands in itself."""
         return self._replace(kind="thinned", name=self.twin, twin=self.name) if self.twin else self
+
+    @property
+    def latest(self) -> float:
+        """No sample that is read with it is later."""
+        return self.start + LONGEST_SECONDS if self.copy else self.end
 
     @property
     def path(self) -> Path:
@@ -78,7 +83,7 @@ def find(folder: Place) -> list[Segment]:
         if lesser := best.get(key := (each.number, each.start)):
             each = each._replace(
                 twin=lesser.name if lesser.kind == "thinned" else lesser.twin,
-                copy=lesser.name if lesser.kind == "open" else None,
+                copy=lesser.name if lesser.kind == "open" else lesser.copy,
             )
         best[key] = each
     return [each for series in _series(best.values()) for each in series]
@@ -102,7 +107,8 @@ def _series(segments: Iterable[Segment]) -> list[list[Segment]]:
                 growing.append(series)
         begun = [[each] for each in left]
         found += begun
-        growing += begun
+        # Number 0 is in an archive alone, from any agent that had no file on disk yet.
+        growing += begun if number else []
     return sorted(found, key=lambda series: series[0].start)
 
 
@@ -111,7 +117,7 @@ def touching(segments: Sequence[Segment], span: Span) -> list[Segment]:
     chosen = []
     for place, segment in enumerate(segments):
         near = segments[max(0, place - 1) : place + 2]
-        if any(n.start <= span.until for n in near) and any(n.end >= span.since for n in near):
+        if any(n.start <= span.until for n in near) and any(n.latest >= span.since for n in near):
             chosen.append(segment)
     return chosen
 
@@ -129,7 +135,7 @@ def read(segments: Iterable[Segment]) -> Iterator[Line]:
             if not is_intact(segment) and is_intact(twin):
                 segment = twin
         yield from _lines(segment)
-        if segment.copy and segment.kind == "notable":
+        if segment.copy and segment.kind != "thinned":
             yield from _lines(segment._replace(kind="open", name=segment.copy))
 
 

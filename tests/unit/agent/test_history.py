@@ -82,6 +82,6 @@ def test_samples_go_to_loopback_alone(path, host, status):
 
 
 def test_a_crowded_node_still_has_twenty_minutes_in_memory(monkeypatch):
-    monkeypatch.setattr("allocwatch.agent.history._MIN_BYTES", 100)
+    monkeypatch.setattr("allocwatch.agent.history.MIN_BYTES", 100)
     kept = unpacked(b"".join(holding(SAMPLES).recent(float("inf"))))
     assert 1200 <= kept[-1].time - kept[0].time < 1500

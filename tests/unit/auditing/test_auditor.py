@@ -1,18 +1,19 @@
 import os
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from msgspec.structs import replace
 
-from allocwatch.auditing.auditor import Auditor
+from allocwatch.auditing.auditor import Auditor, read_layout
 from allocwatch.auditing.stage import PeriodicAudit
 from allocwatch.collector.sampling import Collector
 from allocwatch.kube.discovery import Discovery
 from allocwatch.kube.options import NodeOptions
 from allocwatch.model.findings import worded
 from tests.unit.cli.test_audit import CPU_ONLY, FLAGS, Node
-from tests.unit.kube.support import GI, run
+from tests.unit.kube.support import GI, Folder, run, uid
 
 
 @pytest.fixture
@@ -21,6 +22,16 @@ def agent(tmp_path):
     discovery = Discovery(options)
     with Collector(options, discovery, "cgroupfs") as collector:
         return node, Auditor(options, discovery), replace(collector.sample(), monotonic=0)
+
+
+def test_an_audit_reads_each_pod_and_lists_none_of_their_folders(tmp_path, monkeypatch):
+    node, pod = Folder(tmp_path), f"/kubepods/burstable/pod{uid(1)}"
+    node.cgroup(pod, weight=40)
+    node.cgroup(f"{pod}/{'a' * 64}")
+    monkeypatch.setattr(os, "scandir", listing := Mock(wraps=os.scandir))
+    assert read_layout(NodeOptions(root=tmp_path), None).cgroups[pod].weight == 40
+    listed = {os.path.basename(call.args[0]) for call in listing.call_args_list}
+    assert listed == {"cgroup", "kubepods", "burstable"}
 
 
 def test_a_tier_weight_counts_only_after_the_kubelet_could_have_fixed_it(agent):

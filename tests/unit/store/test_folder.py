@@ -217,3 +217,15 @@ def test_without_room_trouble_is_thinned_last_and_the_time_kept_is_unbroken(tmp_
     whole = sorted(each.number for each in left if each.kind != "thinned")
     assert whole == [1100, 1200, *range(1282, 1296)]
     assert all(b == a + 1 for a, b in pairwise(sorted({each.number for each in left})))
+
+
+@pytest.mark.parametrize("uploads", [[2000], [-300, 2000]])
+def test_an_upload_from_before_an_agents_first_file_goes_by_its_time(tmp_path, uploads):
+    """An archive can begin with it, on a node that has had history for long."""
+    files = [(1, 0, "whole"), (2, 600, "whole"), *((0, start, "open") for start in uploads)]
+    for number, start, kind in files:
+        segments.Segment.named(
+            tmp_path, number, 10**9 + start, 10**9 + start + 599, kind
+        ).path.touch()
+    starts = [each.start - 10**9 for each in segments.find(tmp_path)]
+    assert starts == sorted([0, 600, *uploads])

@@ -116,8 +116,8 @@ def _room(interval: Interval, pod: Consumer) -> float:
     return max(0, interval.once(_unrequested)) / max(1, interval.once(_replicas)[pod.group])
 
 
-def _busy_weight(interval: Interval) -> dict[str, float]:
-    """By group: the request that is at work on one CPU. A pod's weight is spread over its CPUs."""
+def _busy_weight(interval: Interval) -> tuple[dict[str, float], float]:
+    """By group and in all: the request at work on one CPU. A pod's is spread over its CPUs."""
     cpus = interval.report.node.capacity.cpu or sum(
         each.cpu.used or 0 for each in interval.report.consumers
     )
@@ -125,7 +125,7 @@ def _busy_weight(interval: Interval) -> dict[str, float]:
     for each in interval.once(_pods):
         busy = min(1, (each.cpu.used or 0) + (each.cpu.waited or 0))
         weights[each.group] += max(each.cpu.request or 0, _LIGHTEST) * busy / max(1, cpus)
-    return weights
+    return weights, sum(weights.values())
 
 
 def _can_part(*pods: Consumer) -> bool:
@@ -145,8 +145,8 @@ def request(case: Case) -> Iterator[Change]:
     # The weight that it is up against. The wait tells that only if its own weight is known.
     against = present * wait.moved
     if present < _LIGHTEST:
-        weights = interval.once(_busy_weight)
-        against = (sum(weights.values()) - weights.get(pod.group, 0)) * max(1, needed)
+        weights, everyones = interval.once(_busy_weight)
+        against = (everyones - weights.get(pod.group, 0)) * max(1, needed)
 
     ample = _rounded(against / WAIT_AFTER_WEIGHT)
     if ample > present + room:

@@ -1,9 +1,8 @@
 """How much slower was it, and behind whom? This accuses nobody."""
 
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from allocwatch.model.felt import (
     Behind,
@@ -22,7 +21,7 @@ from allocwatch.model.report import Consumer, Report
 from allocwatch.model.thresholds import FULL, MIN_LOST, SLOWED
 
 
-class Times(NamedTuple):
+class Times(Struct, frozen=True):
     """One consumer's interval, in seconds per second."""
 
     interval: Interval

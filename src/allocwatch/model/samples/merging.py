@@ -1,7 +1,7 @@
 """Consecutive samples of one run as one, as if those before the last had not been taken."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Mapping
+from operator import add
 
 from msgspec import structs
 
@@ -9,77 +9,114 @@ from allocwatch.model.samples.conditions import Hang, by_place
 from allocwatch.model.samples.sample import Blocked, Disk, DiskLoad, Sample, SliceReadings, Usage
 
 _MAX_HOLDERS, _MAX_HOLDERS_OF_CRITICAL = 5, 20
-K = TypeVar("K")
-V = TypeVar("V")
 
 
-def merged(samples: Sequence[Sample]) -> Sample:
+class Merger:
     """Counters and gauges are the last sample's, and what is "since the last sample" is summed.
 
     A consumer that left on the way stays, as gone, so that its last use is counted. The 100 ms bins
-    are left out.
+    are left out. It keeps sums and not samples, so its memory does not grow with their number.
     """
-    last = samples[-1]
-    consumers = {
-        key: _usage(usages) if key in last.consumers else _departed(_usage(usages))
-        for key, usages in _by_key(each.consumers for each in samples).items()
-    }
-    disks = _by_key(each.machine.disks for each in samples)
-    return structs.replace(
-        last,
-        since=samples[0].since,
-        consumers=consumers,
-        slices={name: _slice(s) for name, s in _by_key(each.slices for each in samples).items()},
-        spells=(),
-        machine=structs.replace(last.machine, disks={n: _disk(d) for n, d in disks.items()}),
-        incidents=tuple(incident for each in samples for incident in each.incidents),
-        snapshots=tuple(snapshot for each in samples for snapshot in each.snapshots),
-    )
+
+    def __init__(self, first: Sample) -> None:
+        self.since = first.since
+        self._consumers: dict[str, _Sums] = {}
+        self._sample = structs.replace(
+            first,
+            slices={},
+            machine=structs.replace(first.machine, disks={}),
+            incidents=(),
+            snapshots=(),
+        )
+        self.add(first)
+
+    def add(self, sample: Sample) -> None:
+        for key, usage in sample.consumers.items():
+            if (sums := self._consumers.get(key)) is None:
+                sums = self._consumers[key] = _Sums(usage)
+            sums.add(usage)
+        old = self._sample
+        slices = {name: _slice(old.slices.get(name), s) for name, s in sample.slices.items()}
+        disks = {n: _disk(old.machine.disks.get(n), d) for n, d in sample.machine.disks.items()}
+        self._sample = structs.replace(
+            sample,
+            since=self.since,
+            slices=old.slices | slices,
+            spells=(),
+            machine=structs.replace(sample.machine, disks=old.machine.disks | disks),
+            incidents=(*old.incidents, *sample.incidents),
+            snapshots=(*old.snapshots, *sample.snapshots),
+        )
+
+    def merged(self) -> Sample:
+        consumers = {
+            key: sums.usage() if key in self._sample.consumers else _departed(sums.usage())
+            for key, sums in self._consumers.items()
+        }
+        return structs.replace(self._sample, consumers=consumers)
 
 
-def _by_key(mappings: Iterable[Mapping[K, V]]) -> dict[K, list[V]]:
-    found: dict[K, list[V]] = {}
-    for mapping in mappings:
-        for key, value in mapping.items():
-            found.setdefault(key, []).append(value)
-    return found
+def merged(samples: Iterable[Sample]) -> Sample:
+    first, *rest = samples
+    merger = Merger(first)
+    for each in rest:
+        merger.add(each)
+    return merger.merged()
 
 
-def _summed(mappings: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    sums: dict[str, int] = {}
-    for mapping in mappings:
-        for key, value in mapping.items():
-            sums[key] = sums.get(key, 0) + value
+class _Sums:
+    """Of one consumer."""
+
+    def __init__(self, first: Usage) -> None:
+        self._last = first
+        self._delays: dict[str, int] = {}
+        self._replicas: dict[str, int] = {}
+        self._containers: dict[str, int] = {}
+        self._backlogs: dict[str, int] = {}
+        self._others = 0
+        self._blocked: list[int] = []
+        self._hangs: tuple[Hang, ...] = ()
+
+    def add(self, usage: Usage) -> None:
+        self._last = usage
+        self._others += usage.delayed_by_others_us
+        _add_to(self._delays, usage.delayed_by_us)
+        _add_to(self._replicas, usage.delayed_by_replicas_us)
+        _add_to(self._containers, usage.containers_us)
+        for name, us in usage.backlogs_us.items():
+            self._backlogs[name] = max(us, self._backlogs.get(name, 0))
+        if usage.blocked:
+            more = structs.astuple(usage.blocked)
+            self._blocked = list(map(add, self._blocked, more) if self._blocked else more)
+        if self._hangs or usage.hangs:
+            # All the time that was lost, and the threads that are stuck at the end.
+            ended = (structs.replace(hang, threads=0) for hang in self._hangs)
+            self._hangs = (*ended, *usage.hangs)
+
+    def usage(self) -> Usage:
+        last, delays = self._last, self._delays
+        ranked = sorted(delays, key=delays.__getitem__, reverse=True)
+        listed = set(ranked[: _MAX_HOLDERS_OF_CRITICAL if last.critical else _MAX_HOLDERS])
+        # Its wait behind itself must not pass for a wait behind others.
+        listed.add(last.who.key)
+        others = sum([delays[key] for key in ranked if key not in listed])
+        blocked = dict(zip(Blocked.__struct_fields__, self._blocked, strict=False))
+        return structs.replace(
+            last,
+            delayed_by_us={key: delays[key] for key in ranked if key in listed},
+            delayed_by_others_us=others + self._others,
+            delayed_by_replicas_us={key: us for key, us in self._replicas.items() if key in listed},
+            backlogs_us=dict(self._backlogs),
+            blocked=Blocked(**blocked) if blocked else None,
+            hangs=by_place(self._hangs),
+            containers_us=dict(self._containers),
+        )
+
+
+def _add_to(sums: dict[str, int], more: Mapping[str, int]) -> dict[str, int]:
+    for key, value in more.items():
+        sums[key] = sums.get(key, 0) + value
     return sums
-
-
-def _usage(usages: list[Usage]) -> Usage:
-    last = usages[-1]
-    delays = _summed([each.delayed_by_us for each in usages])
-    ranked = sorted(delays, key=delays.__getitem__, reverse=True)
-    listed = set(ranked[: _MAX_HOLDERS_OF_CRITICAL if last.critical else _MAX_HOLDERS])
-    # Its wait behind itself must not pass for a wait behind others.
-    listed.add(last.who.key)
-    others = sum([delays[key] for key in ranked if key not in listed])
-    replicas = _summed([each.delayed_by_replicas_us for each in usages])
-    blocked = [structs.astuple(each.blocked) for each in usages if each.blocked]
-    sums = zip(Blocked.__struct_fields__, map(sum, zip(*blocked, strict=True)), strict=False)
-    return structs.replace(
-        last,
-        delayed_by_us={key: delays[key] for key in ranked if key in listed},
-        delayed_by_others_us=others + sum([each.delayed_by_others_us for each in usages]),
-        delayed_by_replicas_us={key: us for key, us in replicas.items() if key in listed},
-        backlogs_us={n: max(us) for n, us in _by_key(u.backlogs_us for u in usages).items()},
-        blocked=Blocked(**dict(sums)) if blocked else None,
-        hangs=_hangs(usages),
-        containers_us=_summed([each.containers_us for each in usages]),
-    )
-
-
-def _hangs(usages: list[Usage]) -> tuple[Hang, ...]:
-    """All the time that was lost, and the threads that are stuck at the end."""
-    ended = [structs.replace(hang, threads=0) for each in usages[:-1] for hang in each.hangs]
-    return by_place([*ended, *usages[-1].hangs])
 
 
 def _departed(usage: Usage) -> Usage:
@@ -88,20 +125,19 @@ def _departed(usage: Usage) -> Usage:
     )
 
 
-def _slice(readings: list[SliceReadings]) -> SliceReadings:
-    delays = _summed(each.delayed_by_us for each in readings)
-    return structs.replace(readings[-1], delayed_by_us=delays, bins_ms=None)
+def _slice(old: SliceReadings | None, new: SliceReadings) -> SliceReadings:
+    delays = _add_to(dict(old.delayed_by_us) if old else {}, new.delayed_by_us)
+    return structs.replace(new, delayed_by_us=delays, bins_ms=None)
 
 
-def _load(loads: list[DiskLoad]) -> DiskLoad:
-    return DiskLoad(*map(sum, zip(*map(structs.astuple, loads), strict=True)))
-
-
-def _disk(disks: list[Disk]) -> Disk:
+def _disk(old: Disk | None, new: Disk) -> Disk:
+    if old is None:
+        return new
+    loads = {key: load.plus(old.loads.get(key, DiskLoad())) for key, load in new.loads.items()}
     return structs.replace(
-        disks[-1],
-        busy_us=sum(each.busy_us for each in disks),
-        queued_us=sum(each.queued_us for each in disks),
-        completed=_load([each.completed for each in disks]),
-        loads={key: _load(loads) for key, loads in _by_key(each.loads for each in disks).items()},
+        new,
+        busy_us=old.busy_us + new.busy_us,
+        queued_us=old.queued_us + new.queued_us,
+        completed=old.completed.plus(new.completed),
+        loads=old.loads | loads,
     )

@@ -116,9 +116,9 @@ def _waits(episode: Episode, report: Report) -> dict[str, Wait]:
     over |= episode.parts.keys()
     for c in report.consumers:
         if c.kind == "pod" and c.cpu.waited and (c.cpu.used or 0) < (c.cpu.request or 0):
-            old = so_far.get(c.key) or Wait(ConsumerId(**c.identity()))
-            behind = sum(delay.waited for delay in c.cpu.delayed_by if delay.key in over)
-            waits[c.key] = Wait(
+            old = so_far.get(key := c.key) or Wait(c.bare())
+            behind = sum([delay.waited for delay in c.cpu.delayed_by if delay.key in over])
+            waits[key] = Wait(
                 old.who,
                 old.seconds + c.cpu.waited * report.interval,
                 old.behind_them + behind * report.interval,

@@ -19,7 +19,7 @@ _MAX_INCIDENTS = 256
 _MAX_DEPARTED = 500
 
 
-class Totals(Struct, frozen=True):
+class Totals(Struct, frozen=True, gc=False):
     """Seconds and core-seconds since a slice or consumer was first seen."""
 
     cpu: float = 0
@@ -34,7 +34,7 @@ class Totals(Struct, frozen=True):
     harm: float = 0
 
 
-class ConsumerTotals(Struct, frozen=True, kw_only=True):
+class ConsumerTotals(Struct, frozen=True, kw_only=True, gc=False):
     totals: Totals = Totals()
     #: On the ledger's clock: when it was last seen, and last a culprit or victim.
     seen: float = 0
@@ -110,10 +110,11 @@ def advance(ledger: Ledger, report: Report) -> Ledger:
 
 def _stalls(ledger: Ledger, report: Report) -> dict[tuple[Slice, str], float]:
     stalls = dict(ledger.stalls)
-    for c in report.consumers:
-        for kind, rate in zip(Stalls.__struct_fields__, structs.astuple(c.stalls), strict=True):
-            if rate is not None:
-                stalls[c.slice, kind] = stalls.get((c.slice, kind), 0) + rate * report.interval
+    for name in report.slices:
+        rows = [structs.astuple(c.stalls) for c in report.consumers if c.slice == name]
+        for kind, column in zip(Stalls.__struct_fields__, zip(*rows, strict=True), strict=False):
+            if rates := [rate for rate in column if rate is not None]:
+                stalls[name, kind] = stalls.get((name, kind), 0) + sum(rates) * report.interval
     return stalls
 
 

@@ -34,10 +34,14 @@ def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
 
 def _others_part(interval: Interval, victim: Consumer) -> float:
     """Without BPF the holders are not known, so a wait is split as the use of the CPUs was."""
-    everyone = interval.report.consumers
-    own = sum(each.cpu.used or 0 for each in everyone if is_own_side(victim, each))
-    used = sum(each.cpu.used or 0 for each in everyone)
+    own = interval.once(_used, True) if victim.critical else victim.cpu.used or 0
+    used = interval.once(_used, False)
     return 1 - own / used if used else 0
+
+
+def _used(interval: Interval, only_critical: bool) -> float:
+    everyone = interval.report.consumers
+    return sum(each.cpu.used or 0 for each in everyone if each.critical or not only_critical)
 
 
 def _holders(interval: Interval, waiter: str) -> list[tuple[Consumer, float, bool]]:

@@ -9,7 +9,8 @@ from allocwatch.model.report import Consumer
 
 
 def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
-    yield Loss("irq", lost_to_takers(interval.report.machine, victim).get("irq", 0))
+    if lost := lost_to_takers(interval.report.machine, victim).get("irq"):
+        yield Loss("irq", lost)
 
 
 RULE = Rule(_losses, cpu.is_owed)

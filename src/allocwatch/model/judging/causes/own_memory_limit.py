@@ -7,7 +7,8 @@ from allocwatch.model.report import Consumer
 
 
 def _losses(_: Interval, victim: Consumer) -> Iterator[Loss]:
-    yield Loss("own_memory_limit", victim.stalls.own_memory_limit or 0)
+    if lost := victim.stalls.own_memory_limit:
+        yield Loss("own_memory_limit", lost)
 
 
 RULE = Rule(_losses, owed=None)

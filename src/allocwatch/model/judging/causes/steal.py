@@ -9,7 +9,8 @@ from allocwatch.model.report import Consumer
 
 
 def _losses(interval: Interval, victim: Consumer) -> Iterator[Loss]:
-    yield Loss("steal", lost_to_takers(interval.report.machine, victim).get("steal", 0))
+    if lost := lost_to_takers(interval.report.machine, victim).get("steal"):
+        yield Loss("steal", lost)
 
 
 RULE = Rule(_losses, cpu.is_owed)

@@ -8,7 +8,8 @@ from allocwatch.model.report import Consumer
 
 
 def _losses(_: Interval, victim: Consumer) -> Iterator[Loss]:
-    yield Loss("throttled", victim.stalls.throttled or 0)
+    if lost := victim.stalls.throttled:
+        yield Loss("throttled", lost)
 
 
 RULE = Rule(_losses, owed=None, changes=lambda case, _: cpu_changes.own_limit(case))
