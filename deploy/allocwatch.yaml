@@ -156,7 +156,7 @@ spec:
             limits:
               memory: 384Mi
             requests:
-              cpu: 50m
+              cpu: 100m
               memory: 96Mi
           securityContext:
             privileged: true
@@ -211,7 +211,7 @@ spec:
             limits:
               memory: 384Mi
             requests:
-              cpu: 50m
+              cpu: 100m
               memory: 96Mi
           securityContext:
             privileged: true

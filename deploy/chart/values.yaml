@@ -57,10 +57,11 @@ podLogsDir: /var/log/pods
 hostNetwork: false
 
 # docs/evidence.md has what the agent takes. The limit is for compiling the BPF programs at start.
+# On a full node the CPU request is all that it gets, so that is twice its use at 1,100 pods.
 # There is no CPU limit: a throttled agent would sample late just when the node is busy.
 resources:
   requests:
-    cpu: 50m
+    cpu: 100m
     memory: 96Mi
   limits:
     memory: 384Mi

@@ -65,7 +65,7 @@ def cast(seed):
         "leaker": pod(20, dice.choice((16, 32))),
         "reader": pod(40, 16),
         "writer": pod(40, 16),
-        "limited": pod(50, 16, limits={"cpu": f"{dice.choice((100, 150))}m", "memory": "24Mi"}),
+        "limited": pod(20, 16, limits={"cpu": f"{dice.choice((100, 150))}m", "memory": "24Mi"}),
         "busy daemon": Actor(next(daemons)),
         "leaky daemon": Actor(next(daemons)),
         "helper": pod(0, 0),

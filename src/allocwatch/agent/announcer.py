@@ -6,11 +6,11 @@ import msgspec
 from msgspec import structs
 
 from allocwatch.agent.events import EventWriter
-from allocwatch.model.report import Harm, Report
+from allocwatch.model.report import Harm, Report, TableShortage
 from allocwatch.model.samples.conditions import by_part
 from allocwatch.model.summary.ending import Ending
 from allocwatch.model.summary.happenings import subject
-from allocwatch.model.thresholds import USUAL_SECONDS
+from allocwatch.model.thresholds import BRIEF_SECONDS, USUAL_SECONDS
 from allocwatch.model.totals.ledger import Ledger
 from allocwatch.model.totals.memory_episodes import running_out
 from allocwatch.views import advice
@@ -40,6 +40,8 @@ class Announcer:
         self._outages_said: set[tuple[str, str]] = set()
         #: The shortages and faults that have been said, with when each was last seen.
         self._conditions_said: dict[object, float] = {}
+        #: The present shortages, each with when it began.
+        self._short: dict[object, tuple[float, TableShortage]] = {}
 
     def announce(self, report: Report, ledger: Ledger) -> None:
         for note in self._notes.new(report):
@@ -85,15 +87,31 @@ class Announcer:
                 if self._events:
                     self._events.on_node("MachineFault", summary, report.time, faults[0].part)
             said.update({(each.kind, each.part): clock for each in faults})
-        for each in report.shortages:
-            # It is said again when its holders have been found.
-            if (key := (each.key, bool(each.holders))) not in said:
-                summary = f"{describe_shortage(each)} Do: {for_shortage(each)}"
-                self._log(report, "shortage", summary, **msgspec.to_builtins(each))
-                if self._events:
-                    self._events.on_node("RunningOut", summary, report.time, str(key))
-            said[key] = clock
         self._conditions_said = said
+        self._shortages(report, clock)
+
+    def _shortages(self, report: Report, clock: float) -> None:
+        said, earlier, self._short = self._conditions_said, self._short, {}
+        for each in report.shortages:
+            since, _ = earlier.pop(each.key, (clock, each))
+            self._short[each.key] = since, each
+            # The advice depends on the holders, and the search for them takes a while.
+            if each.holders or clock - since >= BRIEF_SECONDS:
+                self._shortage(report, each, clock)
+        for key, (_, ended) in earlier.items():
+            if (key, True) not in said:
+                self._shortage(report, ended, clock, past=True)
+
+    def _shortage(
+        self, report: Report, shortage: TableShortage, clock: float, past: bool = False
+    ) -> None:
+        """Once, and again if its holders are found later."""
+        if (key := (shortage.key, bool(shortage.holders))) not in self._conditions_said:
+            summary = f"{describe_shortage(shortage, past)} Do: {for_shortage(shortage)}"
+            self._log(report, "shortage", summary, **msgspec.to_builtins(shortage))
+            if self._events:
+                self._events.on_node("RunningOut", summary, report.time, str(key))
+        self._conditions_said[key] = clock
 
     def _newly_sustained(self, report: Report) -> Iterator[list[Harm]]:
         self._harms_said &= set(map(subject, report.harms))

@@ -68,10 +68,14 @@ def for_storage(who: ConsumerId) -> str:
 
 def for_outage(outage: Outage) -> str:
     unit = outage.name if outage.name.endswith(".service") and outage.name.isprintable() else ""
-    log = f"`journalctl -u {shlex.quote(unit)}`" if unit else f"the {outage.role}'s log"
     if outage.sign == "stopped":
         return "find out who stopped it, and then send it SIGCONT, thaw its unit, or restart it."
-    if outage.state == "hung":
+    return for_daemon_out(outage.role, outage.state, unit)
+
+
+def for_daemon_out(role: str, state: str, unit: str = "") -> str:
+    log = f"`journalctl -u {shlex.quote(unit)}`" if unit else f"the {role}'s log"
+    if state == "hung":
         return f"read {log} on the node, look for a hung mount, and then restart it."
-    planned = "if nobody meant to restart it, " if outage.state == "restarted" else ""
+    planned = "if nobody meant to restart it, " if state == "restarted" else ""
     return f"{planned}read {log} on the node for why it stopped."

@@ -1,4 +1,4 @@
-"""The one wording of a hang, a shortage and a fault, and of what to do about each."""
+"""The one wording of a hang, a shortage, a pressure and a fault, and of what to do about each."""
 
 from collections.abc import Sequence
 
@@ -57,6 +57,12 @@ _TABLES: dict[TableName, tuple[str, str, str]] = {
     "volume-space": ("", "writes fail", ""),
     "volume-inodes": ("inodes", "no file can be made", ""),
 }
+_PRESSURES = {
+    "MemoryPressure": "move pods away, or give a memory limit to those above their request.",
+    "DiskPressure": "free space or inodes on the node's disks. `crictl imagefsinfo` and "
+    "`journalctl --disk-usage` show what no pod holds.",
+    "PIDPressure": "restart whatever leaks processes, and set podPidsLimit.",
+}
 _FAULTS: dict[FaultKind, str] = {
     "io-error": "I/O errors on {}",
     "filesystem-error": "filesystem errors on {}",
@@ -114,6 +120,17 @@ def for_shortage(shortage: TableShortage) -> str:
     if holder := shortage.main_holder:
         return f"if {title(holder)} leaks them, restart it. If it needs that many, raise {setting}."
     return f"raise {setting}."
+
+
+def describe_pressures(conditions: Sequence[str], past: bool = False) -> str:
+    names = listed([plain(each) for each in conditions])
+    if past:
+        return f"The kubelet reported {names}, so the node was tainted and pods could be evicted."
+    return f"The kubelet reports {names}, so the node is tainted and pods can be evicted."
+
+
+def for_pressure(condition: str) -> str:
+    return _PRESSURES.get(condition, "read the conditions in `kubectl describe node`.")
 
 
 def describe_faults(faults: Sequence[Fault]) -> str:

@@ -53,8 +53,10 @@ def _what(what: Happening) -> str:
 def _condition(what: Happening) -> str:
     if what.kind == "fault":
         return f"the kernel logged {fault_in_brief(what.cause, what.at)}"
+    if what.used is None:
+        return f"the node was tainted for {plain(what.cause)} for {duration(what.seconds)}"
     holder = title(what.holder) if what.holder else None
-    return shortage_in_brief(what.cause, what.at, what.used or 0, holder)
+    return shortage_in_brief(what.cause, what.at, what.used, holder)
 
 
 def advice(what: Happening, figures: Iterable[Change] | None = None) -> str:
@@ -63,7 +65,7 @@ def advice(what: Happening, figures: Iterable[Change] | None = None) -> str:
     if what.hidden:
         return for_hidden(what.hidden)
     if what.kind == "outage":
-        return plain(f"read the {what.at}'s log on the node for why it stopped.")
+        return plain(advice_for.for_daemon_out(str(what.at), what.cause))
     if what.kind in ("fault", "shortage"):
         return "run `allocwatch report` for that time, which says what to do."
     if what.own_limit and what.victim:

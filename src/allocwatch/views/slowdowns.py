@@ -32,7 +32,7 @@ def predicate(spell: Spell, past: bool = True) -> str:
     slowdown = spell.slowdown
     if slowdown.cause == "hung":
         verb = "was" if past or spell.lull else "has been"
-        return f"{verb} {how(slowdown)} for {duration(spell.length)}"
+        return f"{verb} {how(slowdown)} for {duration(spell.stopped)}"
     slower = times_slower(slowdown.factor, slowdown.saturated)
     verb = "ran" if past or spell.lull else "has run"
     text = f"{verb} {slower} for {duration(spell.length)}, {how(slowdown)}"

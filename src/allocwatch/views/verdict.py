@@ -9,11 +9,18 @@ from allocwatch.model.summary.happenings import beside_harms, spell_subject
 from allocwatch.model.summary.stories import stories
 from allocwatch.model.totals.episodes import POOLS, Pool, pool_of, worth_showing
 from allocwatch.views import advice, incidents, slowdowns
-from allocwatch.views.conditions import describe_faults, describe_shortage, for_fault, for_shortage
+from allocwatch.views.conditions import (
+    describe_faults,
+    describe_pressures,
+    describe_shortage,
+    for_fault,
+    for_pressure,
+    for_shortage,
+)
 from allocwatch.views.harms import describe_harm, describe_outage, together
 from allocwatch.views.incidents import HEADROOMS
 from allocwatch.views.names import by_workload, everyone, listed, marked, title
-from allocwatch.views.text import amount, plain, size
+from allocwatch.views.text import amount, size
 from allocwatch.views.times import duration
 
 _MAX_HARMS = 2
@@ -58,6 +65,8 @@ def troubles(report: Report) -> list[tuple[float, str, str]]:
         found.append((min(each.since for each in harms), told, advice.for_harm(harms[0])))
     found += [(e[0].time, describe_faults(e), for_fault(e[0])) for e in by_part(report.faults)]
     found += [(report.time, describe_shortage(e), for_shortage(e)) for e in report.shortages]
+    pressures = report.node.pressures
+    found += [(report.time, describe_pressures([e]), for_pressure(e)) for e in pressures]
     for spell in beside_harms(report)[:1]:
         found.append(
             (spell.start, slowdowns.describe_spells([spell], False), slowdowns.what_to_do(spell))
@@ -101,8 +110,8 @@ def _slowdowns(report: Report) -> Iterator[str]:
 
 
 def _pressures(report: Report) -> Iterator[str]:
-    if pressures := listed([plain(each) for each in report.node.pressures]):
-        yield f"The kubelet reports {pressures}, so the node is tainted and pods can be evicted."
+    if report.node.pressures:
+        yield describe_pressures(report.node.pressures)
 
 
 def _shortages(report: Report) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from allocwatch.model.felt import CAUSES, Spell
+from allocwatch.model.felt import CAUSES
 from allocwatch.model.inside import Evidence, evidence_of
 from allocwatch.model.samples.conditions import by_part
 from allocwatch.model.summary.happenings import overlapping, subject
@@ -12,7 +12,14 @@ from allocwatch.model.summary.stories import stories
 from allocwatch.model.thresholds import STARVED_AFTER
 from allocwatch.views import advice, changes, incidents, slowdowns
 from allocwatch.views.causes import WORDS
-from allocwatch.views.conditions import describe_faults, describe_shortage, for_fault, for_shortage
+from allocwatch.views.conditions import (
+    describe_faults,
+    describe_pressures,
+    describe_shortage,
+    for_fault,
+    for_pressure,
+    for_shortage,
+)
 from allocwatch.views.evidence import inside
 from allocwatch.views.harms import describe_harm, describe_outage, per_second
 from allocwatch.views.names import listed, title, workload_title
@@ -77,7 +84,7 @@ def verdict(found: LostTime) -> str:
     reasons = [
         *(["it was OOM-killed"] if kinds - {"eviction"} else []),
         *(["it was evicted"] if "eviction" in kinds else []),
-        *(f"it {slowdowns.predicate(spell)}" for spell in _costliest(found)[:1] if not kinds),
+        *(f"it {slowdowns.predicate(spell)}" for spell in found.gravest_slowdowns[:1] if not kinds),
     ]
     labels = dict.fromkeys(WORDS[harm.cause].label for harm in found.harms)
     harms = " and ".join(each for each in labels if f"it was {each} " not in " ".join(reasons))
@@ -116,7 +123,8 @@ def _little(found: LostTime) -> str:
         slower, how = slowdowns.times_slower(found.slowdown.factor), slowdowns.how(found.slowdown)
         return f"it ran {slower} on average, {how}, and lost {duration(found.lost_seconds)} in all."
     if found.outcome == "node-trouble":
-        kinds = {"an outage": found.outages, "a shortage": found.shortages, "a fault": found.faults}
+        shortage = found.shortages or found.pressures
+        kinds = {"an outage": found.outages, "a shortage": shortage, "a fault": found.faults}
         had = " and ".join(name for name, some in kinds.items() if some)
         return f"it lost no time that was measured, but the node had {had}."
     if found.outcome == "nothing":
@@ -124,10 +132,6 @@ def _little(found: LostTime) -> str:
     if large := [_STALLS[name] for name, loss in found.lost.items() if loss and loss.large]:
         return f"it spent time {' and '.join(large)}, but is not seen to be slowed by it."
     return "nothing that was measured held it up."
-
-
-def _costliest(found: LostTime) -> list[Spell]:
-    return sorted(found.slowdowns, key=lambda spell: -spell.felt.all_lost)
 
 
 def _when(found: LostTime, time: float) -> str:
@@ -148,10 +152,11 @@ def _kills(found: LostTime) -> Iterator[str]:
 
 
 def _slowdowns(found: LostTime) -> Iterator[str]:
-    spells = _costliest(found)
+    spells = found.gravest_slowdowns
     for spell in spells[:_MAX_TOLD]:
         if spell is spells[0] and not found.incidents:
-            yield f"That was from {_when(found, spell.start)} to {_when(found, spell.end)}."
+            span = f"from {_when(found, spell.start)} to {_when(found, spell.end)}"
+            yield f"It was slowed {span}{', and that had not ended' * found.still_harms(spell)}."
         else:
             yield f"{_when(found, spell.start)} {slowdowns.describe_spells([spell])}"
         if spell is spells[0]:
@@ -170,7 +175,7 @@ def _harms(found: LostTime) -> Iterator[str]:
         sorted(group, key=lambda harm: -harm.stalled * harm.length)
         for group in overlapping(found.harms, subject)
     ]
-    groups.sort(key=lambda group: -group[0].stalled * group[0].length)
+    groups.sort(key=lambda g: (not any(each.ongoing for each in g), -g[0].stalled * g[0].length))
     for harms in sorted(groups[:_MAX_TOLD], key=lambda group: group[0].start):
         worst = harms[0]
         told = describe_harm(harms, worst.disk, past=True)
@@ -199,6 +204,10 @@ def _node_troubles(found: LostTime) -> Iterator[str]:
         *((e.since, describe_outage(e, e.end, True), advice.for_outage(e)) for e in found.outages),
         *((e[0].time, describe_faults(e), for_fault(e[0])) for e in by_part(found.faults)),
         *((e.start, describe_shortage(e, past=True), for_shortage(e)) for e in found.shortages),
+        *(
+            (e.start, describe_pressures([e.condition], past=True), for_pressure(e.condition))
+            for e in found.pressures
+        ),
     ]
     for time, text, todo in sorted(told[:_MAX_LISTED]):
         yield f"{_when(found, time)} {text}"
@@ -246,15 +255,16 @@ def _figures(found: LostTime) -> Iterator[str]:
     losses = [(s, loss) for s, loss in found.lost.items() if loss and loss.seconds >= MIN_SECONDS]
     yield used + (". Time lost, summed over threads:" if losses else ".")
     for stall, loss in sorted(losses, key=lambda each: -each[1].seconds):
-        yield f"  {duration(loss.seconds)} {_STALLS[stall]}{_worst(found, loss)}"
+        yield f"  {duration(loss.seconds)} {_STALLS[stall]}{_worst(found, stall, loss)}"
         if stall == "cpu" and (holders := _holders(found)):
             yield f"    Behind {holders}."
     if (found.steal or 0) >= _MIN_STEAL_CORES:
         yield f"The hypervisor took up to {cores(found.steal)} cores from the whole node."
 
 
-def _worst(found: LostTime, loss: Loss) -> str:
-    shown = loss.large or loss.worst >= STARVED_AFTER
+def _worst(found: LostTime, stall: str, loss: Loss) -> str:
+    """A hang has no worst rate: the interval in which it is found has all its time so far."""
+    shown = stall != "hung" and (loss.large or loss.worst >= STARVED_AFTER)
     return f", at worst {per_second(loss.worst)} at {_when(found, loss.worst_at)}" * shown
 
 
@@ -292,4 +302,4 @@ def _changes(found: LostTime) -> Iterator[str]:
             yield todo
     yield from changes.todo(found.changes)
     if found.outcome == "slowed" and not found.changes:
-        yield f"Do: {slowdowns.what_to_do(_costliest(found)[0])}"
+        yield f"Do: {slowdowns.what_to_do(found.gravest_slowdowns[0])}"

@@ -17,6 +17,7 @@ _HIDDEN = (
     *(hidden.DyingCgroups(), hidden.Slab()),
 )
 _STALLED = (daemons.Stopped("runtime", "containerd"), memory.MemoryHigh())
+_CROWD = ("nodes", _TOP)
 ROUNDS = {
     each.name: each
     for each in (
@@ -24,6 +25,7 @@ ROUNDS = {
         Round("kubelet-and-memory", _HIDDEN, 35, 20, commands=(_WHY,)),
         Round("runtime-and-slice", _STALLED, 40, 28, commands=(_WHY,)),
         Round("agent", (daemons.StarvedAgent(),), 40, 35, paced=False),
-        Round("crowd", (daemons.FiftyPods(),), 0, commands=("nodes", _TOP)),
+        Round("rollout", (daemons.FiftyPods("fifty-pods-in-turn", 1),), 0, commands=_CROWD),
+        Round("crowd", (daemons.FiftyPods("fifty-pods", 50),), 0, commands=_CROWD),
     )
 }

@@ -48,7 +48,7 @@ def cast(seed):
         **{name: pod(claim=f"/{name}") for name in ("space", "inodes")},
         "spiller": pod(volumes=[{"name": "scratch", "emptyDir": {}}]),
         # With the agent's, its request is nearly all of Allocatable.
-        "hog": pod(940),
+        "hog": pod(890),
         **{name: Actor(next(daemons)) for name in ("fuse server", "failing", "swapper", "busy")},
         "leaker": Actor(next(daemons), slice="kube.slice"),
         **{name: Actor(next(daemons)) for name in ("job", "timer", "sender")},

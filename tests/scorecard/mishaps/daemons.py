@@ -1,9 +1,10 @@
 """The kubelet, the runtime and the agent itself: stopped, starved, or only busy."""
 
 import time
+from functools import partial
 
 from tests.scorecard.counters import KUBEPODS, Change
-from tests.scorecard.mishaps.mishap import Mishap, number, shell, title
+from tests.scorecard.mishaps.mishap import Mishap, number, shell, title, until_agent_recovers
 from tests.scorecard.scoring import Answer, Check, Evidence, Question
 from tests.testbed.node import NAME
 from tests.testbed.shell import wait_for
@@ -71,9 +72,7 @@ class StarvedAgent(Mishap):
     def recovered(self, scene):
         scene.calm()
         shell(scene, "systemctl set-property --runtime system.slice CPUWeight=100")
-        # It says so for half a minute more.
-        said = 'id="starved"'
-        wait_for("its recovery", lambda: said not in scene.cluster.agent.fetch("/metrics"), 60)
+        until_agent_recovers(scene)
 
     def _spin(self, scene, role):
         scene.order({role: "8 spin 0 0"})
@@ -90,8 +89,10 @@ class StarvedAgent(Mishap):
 class FiftyPods(Mishap):
     """Nothing is wrong. Its twin is the idle node."""
 
-    name = "fifty-pods"
     _INSTANCES = "fs.inotify.max_user_instances"
+
+    def __init__(self, name, at_once):
+        self.name, self._at_once = name, at_once
 
     def load(self, scene):
         # containerd takes an instance for each container, so the kernel's 128 would truly run out.
@@ -105,12 +106,12 @@ class FiftyPods(Mishap):
     def begin(self, scene):
         self._earlier = self._populated(scene)
         requests = {"cpu": "10m", "memory": "4Mi"}
-        scene.workloads.deployment("crowd", "exec sleep 1000000", 50, requests=requests)
+        for count in range(self._at_once, 51, self._at_once):
+            scene.workloads.deployment("crowd", "exec sleep 1000000", count, requests=requests)
+            wait_for("the pods", partial(self._are_ready, scene, count), 600)
 
-        def ready():
-            return scene.cluster.api.get("deployment", "crowd")["status"].get("readyReplicas") == 50
-
-        wait_for("the pods", ready, 600)
+    def _are_ready(self, scene, count):
+        return scene.cluster.api.get("deployment", "crowd")["status"].get("readyReplicas") == count
 
     def end(self, scene):
         yield Evidence("more pods with processes", self._populated(scene) - self._earlier, 50)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tests.testbed.shell import wait_for
+
 
 class Mishap:
     """Its steps come in this order. Each may yield Evidence, Answers, Checks and Questions.
@@ -70,6 +72,12 @@ def worker(scene, role):
     """The folder in /proc of the process that carries out a role's order, which is its newest."""
     lists = f"find /sys/fs/cgroup/{scene.group(role)} -name cgroup.procs"
     return f"/proc/{number(scene, f'cat $({lists}) | sort -n | tail -1'):.0f}"
+
+
+def until_agent_recovers(scene):
+    """It says that it is starved for half a minute more."""
+    said = 'id="starved"'
+    wait_for("its recovery", lambda: said not in scene.cluster.agent.fetch("/metrics"), 60)
 
 
 def title(scene, role):

@@ -5,6 +5,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
+from tests.scorecard.mishaps.mishap import until_agent_recovers
 from tests.scorecard.scoring import Answer, Check, Evidence, Question, Window
 
 # The chart's default, which is not passed to it.
@@ -30,6 +31,8 @@ def run_round(scene, round_, user, notes):
     mishaps, found, healthy = round_.mishaps, {}, {}
     step(scene, mishaps, "prepare", found)
     scene.start(*sorted(round_.roles))
+    # Many pods that start at once are a stage of their own, and no part of a healthy twin.
+    until_agent_recovers(scene)
     step(scene, mishaps, "load", found)
 
     start, earlier = scene.read().time, _events(scene)

@@ -1,11 +1,12 @@
 import json
+import re
 from unittest import mock
 
 import pytest
 from msgspec.structs import replace
 
 from allocwatch.agent.announcer import Announcer
-from allocwatch.model.report import Headroom, Trend
+from allocwatch.model.report import Headroom, Holder, TableShortage, Trend
 from allocwatch.model.samples.sample import Machine
 from allocwatch.model.totals.ledger import Ledger, advance
 from tests.unit.samples import GI, MI, START, pod, report_of
@@ -90,6 +91,25 @@ def test_an_outage_is_said_once_for_each_state_and_one_restart_is_no_event():
     lines, events = announced(*(judged(outages=(replace(CRASHING, state=s),)) for s in states))
     assert [line["state"] for line in lines] == ["down", "restarting", "restarted"]
     assert [call.args[0] for call in events.on_node.call_args_list] == ["KubeletDown"] * 2
+
+
+@pytest.mark.parametrize(("search", "expected"), [(2, ["Held by"]), (8, ["No holder", "Held by"])])
+def test_a_shortage_waits_half_a_minute_for_its_holders(search, expected):
+    full = TableShortage(resource="conntrack", used=1024, limit=1024)
+    held = replace(full, holders=(Holder(amount=1000, **LEAK.who.identity()),))
+    reports = [replace(judged(), shortages=(each,)) for each in (*[full] * search, held, held)]
+    _, events = announced(*reports)
+    told = [call.args[1] for call in events.on_node.call_args_list]
+    assert [re.search("Held by|No holder", each)[0] for each in told] == expected
+
+
+@pytest.mark.parametrize(("lasts", "tense"), [(2, "were"), (8, "are")])
+def test_a_shortage_with_no_holder_is_said_once_however_soon_it_ends(lasts, tense):
+    full = TableShortage(resource="conntrack", used=1024, limit=1024)
+    reports = [replace(judged(), shortages=(full,))] * lasts
+    (line,), events = announced(*reports, judged(), *reports[:2], judged())
+    assert f"of the node {tense} in use" in line["summary"]
+    assert [call.args[1] for call in events.on_node.call_args_list] == [line["summary"]]
 
 
 def test_low_headroom_logs_the_largest_consumers_at_once_also_just_after_a_trend():

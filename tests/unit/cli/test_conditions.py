@@ -41,11 +41,12 @@ VOLUME = Table(
 BROKEN = Fault(kind="io-error", at="nvme1n1", time=START + 5)
 
 
-def node(hung_for=0, cores=0.1, **fields):
-    def hangs(seconds):
-        place = {"on": "frozen", "mount": "/data", "source": "/dev/sdb", "comm": "writer"}
-        return (Hang(threads=1, seconds=seconds, lost_us=5_000_000, **place),)
+def hangs(seconds):
+    place = {"on": "frozen", "mount": "/data", "source": "/dev/sdb", "comm": "writer"}
+    return (Hang(threads=1, seconds=seconds, lost_us=5_000_000, **place),)
 
+
+def node(hung_for=0, cores=0.1, **fields):
     intervals = [
         [
             pod("shop/db", cores, blocked=Blocked(), hangs=hangs(t) if 0 < t <= hung_for else ()),
@@ -55,6 +56,12 @@ def node(hung_for=0, cores=0.1, **fields):
         for t in range(0, 90, 5)
     ]
     return [structs.replace(s, **MEASURED | fields) for s in samples(*intervals, seconds=5)]
+
+
+def tainted(places=range(3, 6)):
+    made = node()
+    pressed = structs.replace(made[0].node, pressures=("DiskPressure",))
+    return [structs.replace(s, node=pressed) if n in places else s for n, s in enumerate(made)]
 
 
 @pytest.fixture
@@ -107,6 +114,56 @@ def test_a_hang_is_a_harm_that_is_counted_once(record, cores, keep):
     assert found["lost"]["hung"]["seconds"] == pytest.approx(60)
 
 
+def phases(*parts):
+    """Each part is so many seconds in which shop/db is "crowded", "calm" or "hung"."""
+
+    def db(how, seconds):
+        behind = {"pod/uid-other": 0.8} if how == "crowded" else None
+        stuck = hangs(seconds) if how == "hung" else ()
+        return pod("shop/db", 0.1, request=(0.5, 0), behind=behind, blocked=Blocked(), hangs=stuck)
+
+    intervals = [
+        [db(how, t), pod("shop/other", 1, blocked=Blocked())]
+        for seconds, how in parts
+        for t in range(5, seconds + 1, 5)
+    ]
+    return [structs.replace(s, **MEASURED) for s in samples(*intervals, seconds=5)]
+
+
+@pytest.mark.parametrize("keep", [list, thinned])
+def test_why_begins_with_a_hang_that_goes_on_and_not_with_a_worse_past(record, keep):
+    past = [(120, "crowded"), (60, "calm")] * 3
+    told = says("why", "shop/db", "--replay", record(keep(phases(*past, (30, "hung")))))
+    assert "UTC: it was hung on /data for 30 s." in told
+    assert "and that had not ended." in told
+    assert "waiting for a frozen filesystem" in told
+    assert "30 s hung" in told
+    assert "hung, at worst" not in told
+
+
+def test_why_begins_with_the_costliest_once_all_is_over(record):
+    made = phases((120, "crowded"), (60, "calm"), (30, "hung"), (60, "calm"))
+    told = says("why", "shop/db", "--replay", record(made))
+    assert "UTC: it ran 9.0 times slower for 2 min," in told
+    assert "had not ended" not in told
+
+
+def test_a_slowdown_just_before_a_hang_does_not_lengthen_it(record):
+    found = why(record(phases((20, "crowded"), (40, "hung"), (20, "calm"))))
+    assert found["verdict"].startswith("it was hung on /data for 40 s.")
+
+
+def test_nobody_holds_more_than_is_in_use(record):
+    emptier = structs.replace(INSTANCES, used=120, holders={"pod/uid-other": 128})
+    assert "Held by shop/other (120)." in says("report", record(node(tables=(emptier,))))
+
+
+def test_a_nodes_story_has_the_advice_for_a_daemon_that_is_hung_and_not_gone(record):
+    hung = Outage(role="runtime", name="containerd", state="hung", since=START)
+    told = says("why", "node/node1", "--replay", record(node(outages=(hung,))))
+    assert "Do: read the runtime's log on the node, look for a hung mount, and then" in told
+
+
 def test_a_freeze_for_a_snapshot_is_no_harm(record):
     assert why(record(node(5)))["harms"] == []
 
@@ -127,8 +184,9 @@ def test_merged_samples_have_all_the_time_and_only_the_threads_that_are_still_st
             node(outages=(Outage(role="runtime", name="containerd", state="hung", since=START),)),
             "hung for",
         ),
+        (tainted(), "DiskPressure, so the node"),
     ],
-    ids=["hang", "shortage", "holder", "fault", "outage"],
+    ids=["hang", "shortage", "holder", "fault", "outage", "pressure"],
 )
 @pytest.mark.parametrize("keep", [list, thinned])
 def test_every_view_tells_of_it(record, tmp_path, made, words, keep):
@@ -151,13 +209,21 @@ def test_every_view_tells_of_it(record, tmp_path, made, words, keep):
         (node(90), "harm", "hung on /data"),
         (node(tables=(INSTANCES,)), "shortage", "of uid 0 100% used, most by shop/other"),
         (node(faults=(BROKEN,)), "fault", "the kernel logged io-error on nvme1n1"),
+        (tainted(range(3, 19)), "shortage", "tainted for DiskPressure"),
     ],
-    ids=["hang", "shortage", "fault"],
+    ids=["hang", "shortage", "fault", "pressure"],
 )
 def test_the_nodes_story_and_its_row_tell_of_it(record, made, verdict, words):
     assert words in says("why", "node/node1", "--replay", record(made))
     state = state_of([*Timeline().reports(made)][-1])
     assert (state.verdict, words in what(state)) == (verdict, True)
+
+
+@pytest.mark.parametrize("keep", [list, thinned])
+def test_each_time_under_pressure_keeps_its_start_and_end(record, keep):
+    made = tainted({3, 4, 5, 12, 13})
+    spans = [(each["start"], each["end"]) for each in why(record(keep(made)))["pressures"]]
+    assert spans == [(made[3].time, made[5].time), (made[12].time, made[13].time)]
 
 
 def test_a_shortage_and_a_fault_are_announced_once():

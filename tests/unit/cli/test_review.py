@@ -10,6 +10,8 @@ from msgspec.structs import replace
 
 from allocwatch.model.samples.incident import Incident, Process
 from allocwatch.model.samples.sample import Outage
+from allocwatch.model.summary.digest import Happening
+from allocwatch.model.summary.node_story import gravest
 from allocwatch.store import digests
 from tests.kernel.commands import until
 from tests.testbed.simulated_fleet import CALM, HURT
@@ -202,6 +204,23 @@ def test_a_node_whose_kubelet_is_down_is_not_only_said_to_be_running(tmp_path):
     agent.close()
     assert during.startswith("node1 is running. Its kubelet is down.")
     assert after.startswith("node1 is running. The gravest in that time: the kubelet was down")
+
+
+@pytest.mark.parametrize(
+    ("state", "start", "end", "seconds", "expected"),
+    [
+        ("down", 0, 5, 5, "harm"),
+        ("restarted", 5, 35, 0, "harm"),
+        ("down", 0, 60, 60, "outage"),
+        ("down", 125, 130, 5, "outage"),
+    ],
+)
+def test_only_a_restart_that_is_over_is_less_grave_than_a_hang(
+    state, start, end, seconds, expected
+):
+    out = Happening(kind="outage", cause=state, start=start, end=end, seconds=seconds)
+    hung = Happening(kind="harm", cause="hung", start=90, end=130, seconds=40)
+    assert gravest([out, hung]).kind == expected
 
 
 def test_names_stay_text(tmp_path):

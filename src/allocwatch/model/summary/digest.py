@@ -27,7 +27,7 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False)
 
     kind: Kind
     #: A harm's or a slowdown's cause, an incident's kind, an outage's state, or `low` or `falling`.
-    #: A fault's kind, or a shortage's resource.
+    #: A fault's kind, a shortage's resource, or with no `used` the kubelet's condition.
     cause: str
     start: float
     end: float
@@ -258,6 +258,8 @@ def _conditions(report: Report) -> Iterator[Happening]:
     now, began = report.time, round(report.time - report.interval, 3)
     for kind, device in dict.fromkeys((each.kind, each.device) for each in report.faults):
         yield Happening(kind="fault", cause=kind, start=began, end=now, at=device)
+    for name in report.node.pressures:
+        yield Happening(kind="shortage", cause=name, start=began, end=now, seconds=report.interval)
     for each in report.shortages:
         yield Happening(
             kind="shortage",

@@ -44,6 +44,7 @@ class Happening(Struct, frozen=True, kw_only=True, omit_defaults=True):
     outages: tuple[int, ...] = ()
     faults: tuple[int, ...] = ()
     shortages: tuple[int, ...] = ()
+    pressures: tuple[int, ...] = ()
     incidents: tuple[int, ...] = ()
     near_misses: tuple[int, ...] = ()
     harms: tuple[int, ...] = ()
@@ -108,7 +109,7 @@ def outline(summary: Summary) -> Outline:
     holds: dict[Tone, object] = {
         "harm": any(each.hurt for each in found),
         "near-miss": any(each.near_misses for each in found),
-        "shortage": summary.shortages,
+        "shortage": summary.shortages or summary.pressures,
         "slowed": any(each.slowed for each in found),
         "over": gravest,
         "ok": any(budgets_known(summary)),
@@ -188,6 +189,8 @@ def _conditions(summary: Summary) -> Iterator[Happening]:
         yield Happening(kind="fault", start=faults[0].time, end=faults[-1].time, faults=places)
     for place, each in enumerate(summary.shortages):
         yield Happening(kind="shortage", start=each.start, end=each.end, shortages=(place,))
+    for place, span in enumerate(summary.pressures):
+        yield Happening(kind="shortage", start=span.start, end=span.end, pressures=(place,))
 
 
 def _bounds(spans: Sequence[T]) -> tuple[float, float]:

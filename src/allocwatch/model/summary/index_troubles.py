@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec import structs
 
@@ -10,6 +11,7 @@ from allocwatch.model.evidence.named import named
 from allocwatch.model.felt import Change, Field, Spell, largest
 from allocwatch.model.phases import Phase, Victim
 from allocwatch.model.report import Report
+from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.sample import BIN_SECONDS, Sample
 from allocwatch.model.summary.gravest import MAX_LISTED
 from allocwatch.model.thinning import ThinnedSample, joined_spells
@@ -32,6 +34,7 @@ class IndexTroubles:
         self._spells: list[Spell] = []
         self._lesser: Counter[str] = Counter()
         self._sift_above = 2 * MAX_LISTED
+        self._names: dict[ConsumerId, dict[str, Any]] = {}
 
     def add(self, sample: Sample, report: Report) -> None:
         phase = _phase(sample, report)
@@ -45,7 +48,8 @@ class IndexTroubles:
             if each.end > report.time - ENDS_SECONDS - BIN_SECONDS:
                 self._open.append(each)
             else:
-                (self._earlier if each.start < began + BIN_SECONDS else self._spells).append(each)
+                kept = self._earlier if each.start < began + BIN_SECONDS else self._spells
+                kept.append(self._with_shared_names(each))
         if len(self._spells) > self._sift_above:
             self._sift()
 
@@ -58,6 +62,14 @@ class IndexTroubles:
             slowdowns=(*self._earlier, *self._open),
             ended=EndedSpells.of(self._spells, self._lesser),
         )
+
+    def _with_shared_names(self, spell: Spell) -> Spell:
+        """As decoded, each holder has a copy of its names, which is most of a spell's size."""
+        behind = tuple(
+            structs.replace(each, **self._names.setdefault(each.bare(), each.identity()))
+            for each in spell.felt.behind
+        )
+        return structs.replace(spell, felt=structs.replace(spell.felt, behind=behind))
 
     def _sift(self) -> None:
         spells, told = self._spells, set(map(id, _told(self._spells)))

@@ -9,10 +9,16 @@ from allocwatch.model.inside import Evidence
 from allocwatch.model.samples.conditions import Fault
 from allocwatch.model.samples.consumer_id import ConsumerId
 from allocwatch.model.samples.incident import Incident
-from allocwatch.model.summary.summary import HarmSpan, NearMiss, OutageSpan, ShortageSpan
+from allocwatch.model.summary.summary import (
+    HarmSpan,
+    NearMiss,
+    OutageSpan,
+    PressureSpan,
+    ShortageSpan,
+)
 
 #: The gravest first. `delayed` is too little or too brief to be `slowed`, but not nothing.
-#: With `node-trouble` it lost no time, but there was an outage, a shortage or a fault.
+#: With `node-trouble` it lost no time, but there was an outage, shortage, pressure or fault.
 Outcome = Literal[
     "killed", "harmed", "slowed", "delayed", "node-trouble", "nothing-measured", "nothing"
 ]
@@ -111,6 +117,7 @@ class LostTime(Struct, frozen=True, kw_only=True):
     #: The node's, while it ran there. Of the shortages, those that can reach it.
     outages: tuple[OutageSpan, ...]
     shortages: tuple[ShortageSpan, ...]
+    pressures: tuple[PressureSpan, ...]
     faults: tuple[Fault, ...]
     #: Those of which it is the suspect.
     near_misses: tuple[NearMiss, ...]
@@ -125,3 +132,12 @@ class LostTime(Struct, frozen=True, kw_only=True):
     @property
     def gravity(self) -> tuple[bool, bool, bool, float]:
         return bool(self.incidents), bool(self.harms), bool(self.slowdowns), self.lost_seconds
+
+    @property
+    def gravest_slowdowns(self) -> list[Spell]:
+        """One that still harms it comes first, and then the costliest."""
+        return sorted(self.slowdowns, key=lambda s: (not self.still_harms(s), -s.felt.all_lost))
+
+    def still_harms(self, spell: Spell) -> bool:
+        lasting = (harm for harm in self.harms if harm.ongoing)
+        return any(harm.victim.key == spell.who.key and harm.start < spell.end for harm in lasting)

@@ -134,7 +134,7 @@ class _Tally:
         )
         if mine:
             reaching = [each for each in report.shortages if any(map(each.concerns, mine))]
-            self._conditions.follow(report.time, reaching, report.faults)
+            self._conditions.follow(report.time, reaching, report.node.pressures, report.faults)
             self._blind.follow(report, sample, mine)
         killed = list(self._own(report.incidents))
         for incident in killed:
@@ -230,14 +230,14 @@ class _Tally:
         slowdown = felt.slowdown if felt.all_lost >= MIN_SECONDS else Slowdown()
         unseen = self._end - start - self._seconds
         unseen, unmeasured = unseen * (unseen >= _MIN_GAP_SECONDS), self._blind.finish()
-        shortages, faults = self._conditions.finish()
+        shortages, pressures, faults = self._conditions.finish()
         outages = tuple(each for each in self._outages.kept() if each.state != "restarted")
         holds: dict[Outcome, object] = {
             "killed": incidents,
             "harmed": harms,
             "slowed": spells,
             "delayed": self._blip or slowdown.factor >= NOTICEABLE,
-            "node-trouble": outages or shortages or faults,
+            "node-trouble": outages or shortages or pressures or faults,
             "nothing-measured": unmeasured or unseen,
         }
         # A brief one, as when it started, says little of what it needs.
@@ -276,6 +276,7 @@ class _Tally:
             hurt=hurt,
             outages=outages,
             shortages=shortages,
+            pressures=pressures,
             faults=faults,
             near_misses=near,
             evidence=evidence,

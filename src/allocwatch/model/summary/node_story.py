@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from allocwatch.model.samples.target import Target
 from allocwatch.model.summary.digest import KINDS, Digest, Happening, Last, joined
+from allocwatch.model.thresholds import BRIEF_SECONDS
 
 #: `silent`: its history breaks off. `reset`: the same, and the node then booted. `killed`: only the
 #: agent died. `recent`: too little time has passed to tell. `recorded`: its end is not known.
@@ -91,12 +92,14 @@ class Period(NamedTuple):
 
 
 def gravest(happenings: Sequence[Happening]) -> Happening | None:
-    """A pod at its own limit is no trouble of the node's, so it comes last."""
-    return min(
-        happenings,
-        key=lambda h: (not h.culprit, h.own_limit, KINDS.index(h.kind), -h.end),
-        default=None,
-    )
+    """A pod at its own limit, or a restart that is over, is no trouble of the node's."""
+    latest = max((each.end for each in happenings), default=0)
+
+    def rank(each: Happening) -> tuple[float, ...]:
+        restart = each.kind == "outage" and each.seconds < BRIEF_SECONDS and each.end < latest
+        return not each.culprit, each.own_limit or restart, KINDS.index(each.kind), -each.end
+
+    return min(happenings, key=rank, default=None)
 
 
 def ends(digests: Sequence[Digest], now: float | None, answers: bool) -> Iterator[End]:

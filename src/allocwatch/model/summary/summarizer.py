@@ -142,7 +142,7 @@ class Summarizer:
         self._troubles.follow(report, within := phases(sample, report))
         self._near_misses.follow(report)
         self._cases.follow(report)
-        self._conditions.follow(report.time, report.shortages, report.faults)
+        self._conditions.follow(report.time, report.shortages, report.node.pressures, report.faults)
         for each in (report, *within):
             self._follow_starved(each)
         self._follow_own_limits(report)
@@ -262,7 +262,7 @@ class Summarizer:
         incidents = self._incidents.kept()
         spells = tuple(sorted(self._spells.kept(), key=lambda spell: spell.start))
         episodes = (_with_slowed(_with_kills(e, incidents), spells) for e in self._episodes.kept())
-        shortages, faults = self._conditions.finish()
+        shortages, pressures, faults = self._conditions.finish()
         return Summary(
             start=round(self._start, 3),
             end=self._end,
@@ -290,6 +290,7 @@ class Summarizer:
             slowdowns=spells,
             outages=tuple(sorted(self._outages.kept(), key=lambda outage: outage.since)),
             shortages=shortages,
+            pressures=pressures,
             faults=faults,
             near_misses=self._near_misses.finish(),
             evidence=self._cases.finish(),

@@ -76,6 +76,14 @@ class ShortageSpan(TableShortage, frozen=True, kw_only=True):
     end: float
 
 
+class PressureSpan(Struct, frozen=True, kw_only=True):
+    """The kubelet reported a condition such as DiskPressure, which taints the node."""
+
+    condition: str
+    start: float
+    end: float
+
+
 class NearMiss(RunningOut, frozen=True, kw_only=True):
     """Memory was running out, and nobody was killed. The figures are of when the least was left."""
 
@@ -144,6 +152,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     slowdowns: tuple[Spell, ...] = ()
     outages: tuple[OutageSpan, ...] = ()
     shortages: tuple[ShortageSpan, ...] = ()
+    pressures: tuple[PressureSpan, ...] = ()
     faults: tuple[Fault, ...] = ()
     near_misses: tuple[NearMiss, ...] = ()
     evidence: tuple[Evidence, ...] = ()

@@ -107,6 +107,8 @@ def _story(summary: Summary, each: Happening) -> Hashable:
         return each.kind, summary.faults[each.faults[0]].part
     if each.shortages:
         return each.kind, summary.shortages[each.shortages[0]].key
+    if each.pressures:
+        return each.kind, summary.pressures[each.pressures[0]].condition
     return each.kind, *(summary.outages[place].role for place in each.outages)
 
 

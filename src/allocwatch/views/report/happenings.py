@@ -12,7 +12,14 @@ from allocwatch.model.summary.stories import Story
 from allocwatch.model.summary.summary import Summary
 from allocwatch.model.summary.topics import evidence_for
 from allocwatch.views import advice, changes, incidents, slowdowns
-from allocwatch.views.conditions import describe_faults, describe_shortage, for_fault, for_shortage
+from allocwatch.views.conditions import (
+    describe_faults,
+    describe_pressures,
+    describe_shortage,
+    for_fault,
+    for_pressure,
+    for_shortage,
+)
 from allocwatch.views.evidence import inside
 from allocwatch.views.harms import describe_harm, describe_outage
 from allocwatch.views.names import MAX_NAMES, everyone, title
@@ -43,7 +50,7 @@ def happenings(summary: Summary, outline: Outline) -> list[Told]:
     def told(each: Happening) -> Told:
         if each.outages:
             return _outage(summary, each)
-        if each.faults or each.shortages:
+        if each.kind in ("fault", "shortage"):
             return _condition(summary, each)
         place = evidence_for(summary, [each])
         tell = _kills if each.incidents else _near_miss if each.near_misses else _harms
@@ -65,9 +72,13 @@ def _condition(summary: Summary, happening: Happening) -> Told:
     if faults := [summary.faults[place] for place in happening.faults]:
         told, todo = describe_faults(faults), [f"Do: {for_fault(faults[0])}"]
         return Told(happening, happening.start, told, todo, told, [], todo)
-    shortage = summary.shortages[happening.shortages[0]]
-    told, todo = describe_shortage(shortage, past=True), [f"Do: {for_shortage(shortage)}"]
-    until = f"It was last short at {wording.when(summary, shortage.end)}."
+    if happening.pressures:
+        name = summary.pressures[happening.pressures[0]].condition
+        told, todo = describe_pressures([name], past=True), [f"Do: {for_pressure(name)}"]
+    else:
+        shortage = summary.shortages[happening.shortages[0]]
+        told, todo = describe_shortage(shortage, past=True), [f"Do: {for_shortage(shortage)}"]
+    until = f"It was last short at {wording.when(summary, happening.end)}."
     return Told(happening, happening.start, told, [until, *todo], told, [], todo)
 
 

@@ -14,7 +14,7 @@ def headline(summary: Summary, outline: Outline) -> list[str]:
     for some, most, noun, did in (
         ([each for each in told if each.happening.hurt], _MAX_HURT, "incident", "also did harm"),
         ([each for each in told if each.happening.near_misses], 1, "near miss", "also occurred"),
-        ([each for each in told if each.happening.shortages], 2, "shortage", "also occurred"),
+        ([e for e in told if e.happening.kind == "shortage"], 2, "shortage", "also occurred"),
         (
             [each for each in told if each.happening.slowed],
             _MAX_SLOWED,

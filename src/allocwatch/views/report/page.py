@@ -154,7 +154,7 @@ def _contents(
 
 def _time(summary: Summary, told: Told) -> Element:
     happening = told.happening
-    warning = happening.slowed or happening.near_misses or happening.shortages
+    warning = happening.slowed or happening.near_misses or happening.kind == "shortage"
     tone = "harm" if happening.hurt else "over" if warning else "info"
     return el(f"em.tag.{tone}", wording.when(summary, told.time))
 

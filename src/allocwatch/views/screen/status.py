@@ -56,7 +56,8 @@ def _badge(report: Report) -> tuple[str, str]:
         return "HARM", BAD
     if report.faults:
         return "FAULT", BAD
-    if report.machine.headroom.low or report.machine.memory_trend or report.shortages:
+    short = report.shortages or report.node.pressures
+    if short or report.machine.headroom.low or report.machine.memory_trend:
         return "LOW", BAD
     if beside_harms(report):
         return "SLOW", WARN
