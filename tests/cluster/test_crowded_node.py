@@ -78,7 +78,7 @@ def ooms(cluster, agent, workloads):
         return cache and (cache["memory"]["used"] or 0) >= 550 * MI
 
     def logged():
-        found = [each for each in agent.incidents() if each["kind"] == "oom"]
+        found = [each for each in agent.logged("incident") if each["kind"] == "oom"]
         return len(found) >= 2 and found
 
     pod("leak", f"sleep 1000 & {hold(100)}", "64Mi", limits={"memory": "64Mi"})
@@ -234,7 +234,8 @@ def test_a_pod_that_fills_an_empty_dir_is_named(agent):
 
 def test_an_eviction_is_an_incident(agent):
     (eviction,) = wait_for(
-        "the eviction", lambda: [each for each in agent.incidents() if each["kind"] == "eviction"]
+        "the eviction",
+        lambda: [each for each in agent.logged("incident") if each["kind"] == "eviction"],
     )
     assert [title(victim) for victim in eviction["victims"]] == ["default/spill"]
     assert 'EmptyDir volume "scratch" exceeds the limit' in eviction["message"]

@@ -1,6 +1,5 @@
 """The node is reset while a pod grows, and the next agent tells of it from the history on disk."""
 
-import json
 import sys
 import time
 
@@ -14,7 +13,7 @@ GROW = f"for n in $(seq 60); do sh -c '{hold(10)}' & sleep 1; done; sleep 3600"
 
 def test_history_outlives_a_reset_and_the_event_names_the_pod_that_grew(cluster, agent, workloads):
     workloads.pod("import", GROW, namespace="shop")
-    # The guest's filesystems have no journal. From here on only the agent's own syncs count.
+    # From here on only the agent's own syncs count.
     cluster.vm.run("sync")
     synced = time.monotonic()
 
@@ -38,11 +37,12 @@ def test_history_outlives_a_reset_and_the_event_names_the_pod_that_grew(cluster,
     assert (event["involvedObject"]["kind"], event["involvedObject"]["name"]) == ("Node", "node1")
     assert "without stopping its agent" in event["message"]
     assert "shop/import had grown by" in event["message"]
-    lines = (json.loads(line) for line in agent.logs().splitlines() if line.startswith("{"))
-    (said,) = [line for line in lines if line["event"] == "previous-end"]
+    (said,) = agent.logged("previous-end")
     print(f"{died - said['last_sample']:.1f} s are missing")
     assert said["how"] == "reset"
     assert died - said["last_sample"] <= 15
+    assert not {"history", "history-space"} & agent.report()["problems"].keys()
+    assert "EXT4-fs error" not in cluster.vm.run("dmesg")
 
     with open_recording(str(recording := agent.record(3600))) as reader:
         times = [sample.time for sample in reader]
@@ -55,4 +55,5 @@ def test_history_outlives_a_reset_and_the_event_names_the_pod_that_grew(cluster,
     # The tests after this one take a restarted container for a crash.
     cluster.api.kubectl("delete", "pods", "--all", "--namespace=allocwatch", "--wait=false")
     agent.wait_ready()
-    wait_for("word of the clean stop", lambda: '"how":"stopped"' in agent.logs().replace(" ", ""))
+    (said,) = wait_for("word of how the last agent ended", lambda: agent.logged("previous-end"))
+    assert said["how"] == "stopped"

@@ -64,7 +64,9 @@ def test_the_kill_of_a_child_is_named_though_its_container_lives(cluster, agent,
 
     (incident,) = wait_for(
         "the incident",
-        lambda: [each for each in agent.incidents() if each["victims"][0]["name"] == "parent"],
+        lambda: [
+            each for each in agent.logged("incident") if each["victims"][0]["name"] == "parent"
+        ],
     )
     assert [(each["comm"], each["namespace"]) for each in incident["victims"]] == [
         ("dd", "default")

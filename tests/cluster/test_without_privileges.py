@@ -41,7 +41,7 @@ def test_named_capabilities_are_enough_for_bpf(agent, workloads):
     print(report["missing"], report["problems"])
     assert report["source"] == "bpf"
     workloads.service("greedy", hold(64), "MemoryMax=32M")
-    (incident,) = wait_for("the kill", agent.incidents, every=2)
+    (incident,) = wait_for("the kill", lambda: agent.logged("incident"), every=2)
     print(incident)
     assert [victim["name"] for victim in incident["victims"]] == ["greedy.service"]
     assert incident["scope"] == "daemon"

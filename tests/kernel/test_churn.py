@@ -53,10 +53,16 @@ def churn(node, count):
     assert os.waitpid(child, 0)[1] == 0
 
 
+def pods_with_series(agent):
+    labels = [each.labels for each in agent.series() if "consumer" in each.labels]
+    return {each["consumer"] for each in labels if each["slice"] == "kubepods"}
+
+
 def test_totals_stay_right_and_all_returns_to_its_level():
     with rig.scratch(("cpuacct",)) as node:
         node.create("/kubepods/burstable")
-        with commands.agent(node) as agent:
+        # More than one process can take: a pod that overran keeps its series for ten minutes.
+        with commands.agent(node, "--capacity", "cpu=2,memory=1Gi") as agent:
 
             def settled_after(count):
                 churn(node, count)
@@ -71,8 +77,18 @@ def test_totals_stay_right_and_all_returns_to_its_level():
             assert ours == pytest.approx(rig.kernel_cpu_us(node, "/kubepods") / 1e6, rel=0.001)
             assert after[0] <= level[0] + 10 < 200
             assert after[1] <= level[1] + 10
+            assert not pods_with_series(agent)
             # The history, up to 4 MiB, is still filling.
             assert after[2] <= level[2] + 8192
+
+
+def test_of_thousands_of_pods_that_overran_ten_keep_their_series():
+    with rig.scratch(("cpuacct",)) as node:
+        node.create("/kubepods/burstable")
+        with commands.agent(node, "--capacity", "cpu=550m,memory=1Gi") as agent:
+            churn(node, 3000)
+            agent.next_sample()
+            assert len(pods_with_series(agent)) == 10
 
 
 def test_the_collector_keeps_no_object_of_a_removed_cgroup():

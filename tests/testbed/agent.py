@@ -93,10 +93,10 @@ class Agent:
     def logs(self):
         return self._kubectl("logs", self._name())
 
-    def incidents(self):
-        """The incidents in the agent's log."""
+    def logged(self, event):
+        """The lines of one kind in the agent's log."""
         lines = (json.loads(line) for line in self.logs().splitlines() if line.startswith("{"))
-        return [line for line in lines if line["event"] == "incident"]
+        return [line for line in lines if line["event"] == event]
 
     def _connected(self, *arguments):
         """Run allocwatch natively through `kubectl port-forward`, which any restart breaks."""

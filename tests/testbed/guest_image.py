@@ -133,7 +133,8 @@ def _build(image, system, requirements):
         *requirements,
     )
     image.byte_compile(tree / site, f"/{site}")
-    run("mke2fs", "-q", "-t", "ext4", "-O", "^has_journal", "-d", tree, image.disk, "10G")
+    # It needs its journal: no fsck runs after a reset, and synced inodes would be given out again.
+    run("mke2fs", "-q", "-t", "ext4", "-d", tree, image.disk, "10G")
     shutil.rmtree(tree)
 
 

@@ -57,7 +57,7 @@ class Node:
     def crash(self):
         """Reset the machine with no warning, then start containerd and the same kubelet again.
 
-        Its filesystems have no journal, so `sync` once the pods that must come back have started.
+        What nobody synced is lost, so `sync` once the pods that must come back have started.
         """
         kubelet, self._kubelet = self._kubelet, None
         self._vm.reset()

@@ -46,4 +46,4 @@ def fill_node_disk(disk, guest_root, agent=True):
             *("sh", "-c", enter, "-", folder, guest_root, IMPORT_SCRIPT),
         )
         shutil.copy(tool("kubelet"), folder / "store")
-        run("mke2fs", "-qF", "-t", "ext4", "-O", "^has_journal", "-d", folder / "store", disk)
+        run("mke2fs", "-qF", "-t", "ext4", "-d", folder / "store", disk)

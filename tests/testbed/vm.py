@@ -125,9 +125,13 @@ class VM:
     def is_on(self):
         return self._machine.alive()
 
+    def console(self):
+        """All that the guest has written to its serial port."""
+        return self._machine.log.read_text(errors="replace")
+
     def emulator_failed(self):
         """Whether the guest died of a stale breakpoint: see CONTRIBUTING.md."""
-        return "int3: " in self._machine.log.read_text(errors="replace")
+        return "int3: " in self.console()
 
     def stream(self, script):
         """Run a shell script with its output on ours, and return its exit status."""
@@ -151,7 +155,7 @@ class VM:
         try:
             wait_for("the guest to boot", lambda: self.run("echo up"), timeout=300, every=1)
         except TimeoutError as error:
-            error.add_note(self._machine.log.read_text(errors="replace")[-3000:])
+            error.add_note(self.console()[-3000:])
             raise
         # One shared connection saves a key exchange, about a second, for each command.
         master = self._ssh("-N", "-o", "ControlMaster=yes")

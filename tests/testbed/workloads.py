@@ -23,7 +23,8 @@ def pod_manifest(name, script, *, namespace="default", requests=None, limits=Non
         "name": "main",
         "image": BUSYBOX,
         "imagePullPolicy": "Never",
-        "command": ["sh", "-c", script],
+        # The kubelet halves each `$$`, as systemd does.
+        "command": ["sh", "-c", script.replace("$", "$$")],
         "resources": {"requests": requests or {}, "limits": limits or {}},
         "volumeMounts": [
             {"name": each["name"], "mountPath": f"/{each['name']}"}
@@ -128,7 +129,13 @@ class Workloads:
         self._units.clear()
         ours = ("deployments,pods,pvc,pv", "--all-namespaces", "--selector=test=workload")
         self._api.kubectl("delete", *ours, "--wait=false")
-        wait_for("the pods to go", lambda: not self._api.get(*ours)["items"], every=3)
+
+        def left():
+            return len(self._api.get(*ours)["items"])
+
+        # An emulated kubelet takes seconds for each, so the deadline is for the next one.
+        while count := left():
+            wait_for("a pod to go", lambda count=count: left() < count, every=3)
 
     def _namespace(self, name):
         self._api.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
