@@ -40,7 +40,9 @@ HOUR = 3600
 #: Only these need the series of single consumers, which take long to backfill.
 BLAMING = ("staged", "hog", "unscraped-hog")
 #: So many samples make one scrape.
-EVERY = {"sparse": 6, "unscraped-hog": 12}
+EVERY = {"sparse": 6, "unscraped-hog": 12, "bouts-scraped": 6, "bouts-missed": 6}
+#: Its agents do not export this yet.
+LACKS = {"older": "cpu_unmet_core_seconds_total"}
 
 
 def load(count, seed, scale=1.0, starved=0.0, blind=False):
@@ -59,6 +61,12 @@ def load(count, seed, scale=1.0, starved=0.0, blind=False):
             daemon("kubelet.service", rng.uniform(0.1, 0.2) * scale, **kubelet),
             daemon("backup.service", rng.uniform(0.2, 0.4) * scale, **others),
         ]
+
+
+def bouts(first):
+    """The kubelet is starved for 10 s of every 30."""
+    pairs = zip(load(120, 10, starved=0.8), load(120, 10), strict=True)
+    return [pair[(number - first) % 6 >= 2] for number, pair in enumerate(pairs)]
 
 
 def history(name, pool, intervals, seconds, ended, source="bpf"):
@@ -102,7 +110,8 @@ def openmetrics(runs):
             if (report := timeline.push(sample)) and number % every == 0:
                 text = exposition(Scrape(sample, report, timeline.ledger, "default")).decode()
                 for row in text.splitlines():
-                    if not row.startswith("#") and (cluster in BLAMING or "_consumer_" not in row):
+                    left_out = row.startswith("#") or LACKS.get(cluster, "\n") in row
+                    if not left_out and (cluster in BLAMING or "_consumer_" not in row):
                         name, value = row.replace("{", f'{{cluster="{cluster}",', 1).rsplit(" ", 1)
                         series[name].append(f"{name} {value} {sample.time + 2}\n")
     return "".join(row for rows in series.values() for row in rows) + "# EOF\n"
@@ -115,6 +124,9 @@ def fleet(tmp_path_factory):
     restarted += history("twice", "restarted", load(120, 7), 5, now)
     runs = {
         "short": [history("young", "new", load(24, 1, starved=0.4), 5, now)],
+        "older": [history("young", "new", load(24, 1, starved=0.4), 5, now)],
+        "bouts-scraped": [history("fitful", "new", bouts(4), 5, now)],
+        "bouts-missed": [history("fitful", "new", bouts(2), 5, now)],
         "long": [
             history("old", "general", load(13 * 60, 2), 60, now),
             history("gone", "general", load(60, 3, scale=1.5), 60, now - 9 * HOUR),
@@ -221,7 +233,10 @@ def direct(fleet, cluster):
     return "--prometheus", fleet.url, "--ca-file", fleet.ca, "--selector", f'cluster="{cluster}"'
 
 
-@pytest.mark.parametrize("cluster", ["short", "long", "sparse", "blind", "restarted"])
+@pytest.mark.parametrize(
+    "cluster",
+    ["short", "older", "bouts-scraped", "bouts-missed", "long", "sparse", "blind", "restarted"],
+)
 def test_it_agrees_with_the_recordings(fleet, tmp_path, cluster):
     files = [saved(tmp_path, made, str(n)) for n, made in enumerate(fleet.runs[cluster])]
     recorded = {plain(name): group for name, group in groups(*files).items()}

@@ -127,7 +127,9 @@ class Fleet:
             return f"max by ({self._node}, slice) ({figure})"
 
         used = self._rate(daemons("cpu_usage_seconds_total"))
-        unmet = over("avg", "cpu_unmet_cores", self._window)
+        # Data from older agents has only the gauge, which tells of the intervals that were scraped.
+        counted = self._rate(daemons("cpu_unmet_core_seconds_total"))
+        unmet = f"(({counted}) or {over('avg', 'cpu_unmet_cores', self._window)})"
         return {
             "cpu": f"({used}) + {unmet} or ({used})",
             "unmet": f"{unmet} and ({used})",

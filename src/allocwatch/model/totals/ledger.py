@@ -5,6 +5,7 @@ from collections import Counter
 from msgspec import Struct, structs
 
 from allocwatch.model.felt import Cause
+from allocwatch.model.judging.unmet import unmet_cores
 from allocwatch.model.report import Consumer, Report, Stalls
 from allocwatch.model.samples.consumer_id import Slice
 from allocwatch.model.samples.incident import Incident
@@ -27,6 +28,7 @@ class Totals(Struct, frozen=True, gc=False):
     burst: float = 0
     burst_seconds: float = 0
     waited: float = 0
+    unmet: float = 0
     throttled: float = 0
     memory_overrun: float = 0
     #: Seconds for which it was starved, and for which it was the culprit of any harm.
@@ -127,6 +129,7 @@ def _slice_totals(ledger: Ledger, report: Report, name: Slice) -> Totals:
         burst=old.burst + ((burst.core_seconds or 0) if burst else 0),
         burst_seconds=old.burst_seconds + ((burst.seconds_over or 0) if burst else 0),
         waited=old.waited + (now.cpu.waited or 0) * seconds,
+        unmet=old.unmet + (unmet_cores(report, name) or 0) * seconds,
         memory_overrun=old.memory_overrun + (now.memory.overrun or 0) * seconds,
     )
 

@@ -237,6 +237,8 @@ METRICS = (
     Metric("slice_cpu_unmet_cores", "gauge", ("slice",),
            "CPU that starved daemons waited for in the last interval, beyond what they used.",
            lambda s: (((name,), unmet_cores(s.report, name)) for name in RESERVATIONS)),
+    Metric("slice_cpu_unmet_core_seconds_total", "counter", ("slice",),
+           "CPU that starved daemons waited for over time, beyond what they used.", rows.unmet),
     Metric("slice_cpu_verdict", "gauge", ("slice", "verdict"),
            "1 for the verdict that holds: ok, borrowing, harm or unknown.", rows.verdicts),
     Metric("slice_cpu_delayed_seconds_total", "counter", ("slice", "by_slice"),

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import get_args
 
 from allocwatch import __version__
+from allocwatch.model.budgets.kubelet import RESERVATIONS
 from allocwatch.model.budgets.node import Resource
 from allocwatch.model.felt import Behind, Slowdown
 from allocwatch.model.judging.causes import HARM_CAUSES
@@ -56,6 +57,12 @@ def delays(scrape: Scrape) -> Iterator[Row]:
         if scrape.report.slices[name].cpu.waited is not None:
             for by in (*SLICES, "unknown"):
                 yield (name, by), scrape.ledger.delays.get((name, by), 0)
+
+
+def unmet(scrape: Scrape) -> Iterator[Row]:
+    for name in RESERVATIONS:
+        if scrape.report.slices[name].cpu.waited is not None:
+            yield (name,), scrape.ledger.slices[name].unmet
 
 
 def critical_waits(scrape: Scrape) -> list[tuple[tuple[str, ...], Waits]]:
