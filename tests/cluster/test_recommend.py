@@ -36,6 +36,8 @@ while True:
 OUTAGE_SECONDS = 60
 # So much data is judged by 30 s means, which are a whole number of scrapes.
 OBSERVED_SECONDS, MEAN_SECONDS = 130, 30
+# The static pod has started by then.
+CALM_AFTER_SECONDS = 35
 CLOCK = "allocwatch_last_sample_timestamp_seconds"
 RESERVATIONS = ("kube_reserved", "system_reserved")
 
@@ -83,9 +85,20 @@ def recommend(cluster, *source, now=None):
 
 
 @pytest.fixture(scope="module")
-def advice(cluster, agent, outage):
+def last_scrape(cluster, outage):
+    """It ends a stretch that is calm at both ends, with the API server's return in its middle.
+
+    Of so few means the 95th percentile is the second highest. A burst at either end is in only one
+    or two of them, and would count or not by where the scrapes fell.
+    """
+    time.sleep(max(0, outage[0] + CALM_AFTER_SECONDS + OBSERVED_SECONDS - time.time()))
+    ((_, found),) = cluster.prometheus.query(f"timestamp({CLOCK})")
+    return math.ceil(found)
+
+
+@pytest.fixture(scope="module")
+def advice(cluster, agent, last_scrape):
     """From a recording that leaves out the kubelet's start."""
-    time.sleep(max(0, outage[0] + OBSERVED_SECONDS - time.time()))
     return recommend(cluster, agent.record(OBSERVED_SECONDS))
 
 
@@ -129,8 +142,7 @@ def test_the_recommendation_covers_the_known_load(advice):
     assert system["memory"] > MEBIBYTES * MI
 
 
-@pytest.mark.usefixtures("advice")
-def test_prometheus_gives_the_same_recommendation(cluster, agent, tmp_path):
+def test_prometheus_gives_the_same_recommendation(cluster, agent, last_scrape, tmp_path):
     def value(query):
         ((_, found),) = cluster.prometheus.query(query)
         return found
@@ -140,14 +152,12 @@ def test_prometheus_gives_the_same_recommendation(cluster, agent, tmp_path):
         values = recommend(cluster, *source, "--keep-incidents", **options)["recommended"]
         return [sum(values[each][name] for each in RESERVATIONS) for name in ("cpu", "memory")]
 
-    # Both get the same stretch of time, or a burst at either end could be in only one of them.
-    end = math.ceil(value(f"timestamp({CLOCK})"))
-    first, last = (value(f"{CLOCK} @ {at}") for at in (end - OBSERVED_SECONDS, end))
+    first, last = (value(f"{CLOCK} @ {last_scrape - ago}") for ago in (OBSERVED_SECONDS, 0))
     history = unpacked(agent.record(2 * OBSERVED_SECONDS).read_bytes())
     recorded = totals(saved(tmp_path, [s for s in history if first - 1 < s.time < last + 1]))
     # The first mean that Prometheus gives reaches back before --since.
     since = f"--since={OBSERVED_SECONDS - MEAN_SECONDS}s"
-    scraped = totals(f"--prometheus=http://{ADDRESS}", since, now=end)
+    scraped = totals(f"--prometheus=http://{ADDRESS}", since, now=last_scrape)
     print(f"recorded {recorded}, scraped {scraped}")
     assert scraped == pytest.approx(recorded, rel=0.1)
 
